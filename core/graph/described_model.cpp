@@ -1,22 +1,18 @@
 #include "core/graph/described_model.hpp"
 
 #include <utility>
-#include <vector>
 
 #include "core/graph/coded_weights.hpp"
 #include "core/graph/fuse.hpp"
 #include "core/graph/recorder.hpp"
 #include "core/graph/shard.hpp"
-#include "core/support/locations.hpp"
 
 namespace plimsoll {
 
 DescribedModel::DescribedModel(const ModelLocation& location, std::span<const std::string> plugin_folders,
                                DownloadProgress progress, std::string_view processor_options, int64_t shards)
     : files(location, std::move(progress)), config(files, processor_options) {
-  std::vector<std::filesystem::path> folders(plugin_folders.begin(), plugin_folders.end());
-  folders.push_back(module_directory() / "plugins");
-  plugin = find_plugin(folders, config.architectures());
+  plugin = find_plugin(plugin_search_path(plugin_folders), config.architectures());
   config.serve([&] {
     spec = record_model(*plugin.table, config.table());
     mark_coded_weights(spec, config.table());

@@ -178,6 +178,8 @@ struct ModelSpec {
   Program encoder;
   Program decoder;
   TensorRef output_matrix;  // Turns the decoder's output into logits.
+  // What a checkpoint may hold beside the weights that the programs use.
+  std::vector<std::string> ignored_tensors;
 
   // State, by lifetime: for each token, and for each encoded item.
   std::vector<KvShape> paged_layers;

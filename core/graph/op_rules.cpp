@@ -96,6 +96,11 @@ Entry decoder(ModelSpec& spec, const OpCall& call) {
   return {Sort::tokens, &spec.decoder};
 }
 
+Entry ignore_tensor(ModelSpec& spec, const OpCall& call) {
+  spec.ignored_tensors.emplace_back(call.attributes.text("name"));
+  return {};
+}
+
 Entry alignment_workspace(ModelSpec& spec, const OpCall& call) {
   spec.alignment_workspace_bytes = call.bounded("bytes", 0, kMaxWorkspaceBytes);
   return {};
@@ -338,6 +343,7 @@ constexpr std::pair<std::string_view, Entry (*)(ModelSpec&, const OpCall&)> kRul
     {"embed", embed},
     {"gelu", activate<Activation::gelu>},
     {"gelu_tanh", activate<Activation::gelu_tanh>},
+    {"ignore_tensor", ignore_tensor},
     {"image_encoder", image_encoder},
     {"layer_norm", layer_norm},
     {"linear", linear},

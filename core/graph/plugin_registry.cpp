@@ -8,13 +8,37 @@
 #include <stdexcept>
 
 #include "core/support/error.hpp"
+#include "core/support/locations.hpp"
 
 namespace plimsoll {
 namespace {
 
 constexpr const char* kEntrySymbol = "plimsoll_plugin_entry";
 
-std::shared_ptr<const plimsoll_plugin> load(const std::filesystem::path& file) {
+std::map<std::string, Plugin> plugins_in(const std::filesystem::path& folder) {
+  std::map<std::string, Plugin> plugins;
+  for (const std::filesystem::path& file : plugin_files(folder)) {
+    const std::shared_ptr<const plimsoll_plugin> table = load_plugin(file);
+    for (const char* const* name = table->architectures; *name != nullptr; ++name) {
+      const auto [place, is_new] = plugins.try_emplace(*name, Plugin{file, *name, table});
+      if (!is_new) {
+        throw std::runtime_error(
+            fmt::format("the plugins {} and {} both claim {}", place->second.file.string(), file.string(), *name));
+      }
+    }
+  }
+  return plugins;
+}
+
+}  // namespace
+
+std::vector<std::filesystem::path> plugin_search_path(std::span<const std::string> given) {
+  std::vector<std::filesystem::path> folders(given.begin(), given.end());
+  folders.push_back(module_directory() / "plugins");
+  return folders;
+}
+
+std::shared_ptr<const plimsoll_plugin> load_plugin(const std::filesystem::path& file) {
   const auto refuse = [&](std::string_view reason) {
     return std::runtime_error(fmt::format("the plugin {} {}", file.string(), reason));
   };
@@ -38,8 +62,9 @@ std::shared_ptr<const plimsoll_plugin> load(const std::filesystem::path& file) {
   return {library, table};
 }
 
-std::vector<std::filesystem::path> libraries_in(const std::filesystem::path& folder) {
+std::vector<std::filesystem::path> plugin_files(const std::filesystem::path& folder) {
   std::error_code error;
+  if (std::filesystem::is_regular_file(folder, error)) return {std::filesystem::absolute(folder)};
   std::vector<std::filesystem::path> files;
   for (const auto& entry : std::filesystem::directory_iterator(folder, error)) {
     if (entry.path().extension() == ".so") files.push_back(std::filesystem::absolute(entry.path()));
@@ -48,23 +73,6 @@ std::vector<std::filesystem::path> libraries_in(const std::filesystem::path& fol
   std::sort(files.begin(), files.end());
   return files;
 }
-
-std::map<std::string, Plugin> plugins_in(const std::filesystem::path& folder) {
-  std::map<std::string, Plugin> plugins;
-  for (const std::filesystem::path& file : libraries_in(folder)) {
-    const std::shared_ptr<const plimsoll_plugin> table = load(file);
-    for (const char* const* name = table->architectures; *name != nullptr; ++name) {
-      const auto [place, is_new] = plugins.try_emplace(*name, Plugin{file, *name, table});
-      if (!is_new) {
-        throw std::runtime_error(
-            fmt::format("the plugins {} and {} both claim {}", place->second.file.string(), file.string(), *name));
-      }
-    }
-  }
-  return plugins;
-}
-
-}  // namespace
 
 Plugin find_plugin(std::span<const std::filesystem::path> folders, std::span<const std::string> architectures) {
   std::string searched;

@@ -27,6 +27,7 @@ inline Value attention(const Value& x, const Weights& w, const AttentionShape& s
     queries = grouped_rms_norm(queries, w["q_norm"], shape.head_norm_epsilon, shape.head_width);
     keys = grouped_rms_norm(keys, w["k_norm"], shape.head_norm_epsilon, shape.head_width);
   }
+  w.ignore("rotary_emb.inv_freq");  // Older checkpoints keep the frequencies, which the config gives.
   const Value angles = rotary_angles(positions(x), shape.rope.frequencies, shape.rope.scale, shape.rope.axes);
   queries = rotate(queries, angles, shape.heads);
   keys = rotate(keys, angles, shape.kv_heads);

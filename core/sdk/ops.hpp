@@ -79,6 +79,14 @@ class Weights {
                     .transposed = transposed_ && shape.size() == 2 ? 1 : 0});
   }
 
+  // Says that a checkpoint may hold this tensor, and that the model has no use for it. `engine plugins check` fails on
+  // any other that is left unread.
+  void ignore(const char* name) const {
+    const Handle root{recorder_};
+    root.record("ignore_tensor", {}, {text("name", prefix_ + name)});
+    if (other_prefix_) root.record("ignore_tensor", {}, {text("name", *other_prefix_ + name)});
+  }
+
   // A vector that the plugin has worked out, and that the checkpoint does not hold.
   plimsoll_handle constants(std::span<const float> values) const {
     const auto length = static_cast<int64_t>(values.size());

@@ -48,6 +48,8 @@ struct Config {
 };
 
 Value attend(const Value& x, const Weights& w, int64_t heads, double scale) {
+  w.ignore("bias");  // Older checkpoints keep the causal mask in these two.
+  w.ignore("masked_bias");
   const Value joined = linear(x, w["c_attn"], 3 * x.width);
   const auto part = [&](int64_t index) { return columns(joined, index * x.width, x.width); };
   return linear(self_attention(part(0), part(1), part(2), heads, {.scale = scale}), w["c_proj"], x.width);
