@@ -9,11 +9,14 @@ set(PLIMSOLL_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as address,
 include(cmake/Toolchain.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
+include(cmake/package/AddPlugin.cmake)
 
 add_subdirectory(kernels)
 add_subdirectory(preprocess)
 add_subdirectory(core)
-plimsoll_add_subdirectories(plugins)
+plimsoll_add_builtin_plugins(PLIMSOLL_PLUGIN_TARGETS)
+
+include(cmake/Install.cmake)
 
 if(PLIMSOLL_BUILD_TESTS)
   enable_testing()

@@ -20,16 +20,14 @@ function(plimsoll_library name)
   target_link_libraries(plimsoll_${name} PUBLIC ${ARGN})
 endfunction()
 
-# plimsoll_plugin(NAME DEPENDENCY...) makes lib/plimsoll/plugins/NAME.so, which `engine` brings along.
-function(plimsoll_plugin name)
-  plimsoll_glob_sources(sources)
-  add_library(plugin_${name}_objects OBJECT ${sources})
-  target_link_libraries(plugin_${name}_objects PUBLIC plimsoll_sdk ${ARGN})
-  add_library(plugin_${name} MODULE)
-  target_link_libraries(plugin_${name} PRIVATE plugin_${name}_objects)
-  set_target_properties(plugin_${name} PROPERTIES
-    PREFIX "" OUTPUT_NAME ${name} LIBRARY_OUTPUT_DIRECTORY ${PLIMSOLL_MODULE_DIRECTORY}/plugins)
-  add_dependencies(engine plugin_${name})
+# Builds each folder of plugins/ into lib/plimsoll/plugins, along with `engine`, and lists their targets in VARIABLE.
+function(plimsoll_add_builtin_plugins variable)
+  set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PLIMSOLL_MODULE_DIRECTORY}/plugins)
+  plimsoll_add_subdirectories(plugins)
+  file(GLOB targets RELATIVE ${PROJECT_SOURCE_DIR}/plugins plugins/*/CMakeLists.txt)
+  list(TRANSFORM targets REPLACE "(.+)/CMakeLists.txt" "plugin_\\1")
+  add_dependencies(engine ${targets})
+  set(${variable} ${targets} PARENT_SCOPE)
 endfunction()
 
 # plimsoll_test(NAME DEPENDENCY...) makes bin/test_NAME from the folder's *_test.cpp files.

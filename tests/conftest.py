@@ -1,5 +1,6 @@
 import ctypes
 import os
+import subprocess
 from pathlib import Path
 
 import llama_cpp_files
@@ -18,6 +19,14 @@ os.environ["CUDA_VISIBLE_DEVICES"] = ""
 def build():
     """The build folder under test: PLIMSOLL_BUILD, or build/."""
     return Path(os.environ.get("PLIMSOLL_BUILD", ROOT / "build")).resolve()
+
+
+@pytest.fixture(scope="session")
+def installed(build, tmp_path_factory):
+    """The prefix of an installation of the build. It has been moved since, so nothing can rely on where it was put."""
+    folder = tmp_path_factory.mktemp("installed")
+    subprocess.run(["cmake", "--install", build, "--prefix", folder / "first"], check=True, stdout=subprocess.DEVNULL)
+    return (folder / "first").rename(folder / "prefix")
 
 
 @pytest.fixture(scope="session")

@@ -18,24 +18,24 @@ def sources(folder):
     ("folder", "allowed"),
     [
         ("core", ("core/", "kernels/", "preprocess/")),
-        ("core/sdk", ("core/sdk/",)),
+        ("core/sdk", ()),
         ("core/schedule", ("core/schedule/", "core/support/")),
         ("kernels", ("kernels/",)),
         ("preprocess", ("preprocess/",)),
-        *((f"plugins/{path.name}", ("core/sdk/", f"plugins/{path.name}/")) for path in (ROOT / "plugins").iterdir()),
+        ("plugins", ("plimsoll/sdk/",)),
     ],
 )
 def test_includes_go_one_way(folder, allowed):
     for path in sources(folder):
         for include in re.findall(
-            r'#include ["<]((?:core|kernels|plugins|preprocess|tests|\.\.)/.*)[">]', path.read_text()
+            r'#include ["<]((?:core|kernels|plimsoll|plugins|preprocess|tests|\.\.)/.*)[">]', path.read_text()
         ):
             assert include.startswith(allowed), f"{path} includes {include}"
 
 
 def test_only_its_own_folder_names_an_architecture():
     names = re.compile("|".join(path.name for path in (ROOT / "plugins").iterdir()), re.IGNORECASE)
-    shared = [*sources("core"), *sources("kernels"), ROOT / "CMakeLists.txt", *(ROOT / "cmake").iterdir()]
+    shared = [*sources("core"), *sources("kernels"), ROOT / "CMakeLists.txt", *(ROOT / "cmake").rglob("*.*")]
     # The values of --reasoning-parser are vLLM's, and one is spelt like an architecture. It selects no model.
     parser_names = re.compile(r"kReasoningParserNames = .*")
     texts = {path: parser_names.sub("", path.read_text()) for path in shared}

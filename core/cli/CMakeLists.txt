@@ -1,5 +1,6 @@
 plimsoll_glob_sources(sources)
 add_executable(engine ${sources})
+add_executable(plimsoll::engine ALIAS engine)
 target_link_libraries(engine PRIVATE plimsoll_bench plimsoll_server)
 if(PLIMSOLL_HAS_CUDA)
   add_dependencies(engine plimsoll_cuda)

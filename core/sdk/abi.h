@@ -1,4 +1,4 @@
-/* The boundary between the engine and a plugin. Write plugins with the C++ SDK above it (core/sdk/plugin.hpp).
+/* The boundary between the engine and a plugin. Write plugins with the C++ SDK above it (plugin.hpp).
  *
  * The version must match exactly. So that a struct can grow without a new one, its writer sets `size` to the size
  * that it was built with.
@@ -76,7 +76,7 @@ typedef struct plimsoll_recorder {
   void* context;
   const plimsoll_files* files;
   plimsoll_handle (*weight)(void* context, const plimsoll_tensor* tensor);
-  /* core/sdk/ops.hpp and core/sdk/model.hpp show each op's inputs and attributes. */
+  /* ops.hpp and model.hpp show each op's inputs and attributes. */
   plimsoll_handle (*record)(void* context, const char* op, const plimsoll_handle* inputs, size_t input_count,
                             const plimsoll_attribute* attributes, size_t attribute_count);
 } plimsoll_recorder;

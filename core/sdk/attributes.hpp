@@ -5,7 +5,7 @@
 #include <span>
 #include <string_view>
 
-#include "core/sdk/abi.h"
+#include "abi.h"
 
 namespace plimsoll::sdk {
 

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <utility>
 
-#include "core/sdk/attributes.hpp"
+#include "attributes.hpp"
 
 namespace plimsoll::sdk {
 

@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "core/sdk/config.hpp"
-#include "core/sdk/layers.hpp"
+#include "config.hpp"
+#include "layers.hpp"
 
 namespace plimsoll::sdk {
 

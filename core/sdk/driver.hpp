@@ -22,9 +22,9 @@
 #include <string_view>
 #include <type_traits>
 
-#include "core/sdk/attributes.hpp"
-#include "core/sdk/config.hpp"
-#include "core/sdk/guarded.hpp"
+#include "attributes.hpp"
+#include "config.hpp"
+#include "guarded.hpp"
 
 namespace plimsoll::sdk {
 

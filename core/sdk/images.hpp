@@ -13,8 +13,8 @@
 #include <cstdint>
 #include <string_view>
 
-#include "core/sdk/config.hpp"
-#include "core/sdk/guarded.hpp"
+#include "config.hpp"
+#include "guarded.hpp"
 
 namespace plimsoll::sdk {
 

@@ -3,8 +3,8 @@
 
 #include <cstdint>
 
-#include "core/sdk/ops.hpp"
-#include "core/sdk/rope.hpp"
+#include "ops.hpp"
+#include "rope.hpp"
 
 namespace plimsoll::sdk {
 

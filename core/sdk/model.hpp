@@ -3,9 +3,9 @@
 
 #include <cstdint>
 
-#include "core/sdk/config.hpp"
-#include "core/sdk/images.hpp"
-#include "core/sdk/ops.hpp"
+#include "config.hpp"
+#include "images.hpp"
+#include "ops.hpp"
 
 namespace plimsoll::sdk {
 

@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/sdk/attributes.hpp"
+#include "attributes.hpp"
 
 namespace plimsoll::sdk {
 

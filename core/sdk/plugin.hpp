@@ -7,8 +7,8 @@
 // where `void describe(sdk::Model&)` records the model, and the names are those of `architectures` in config.json.
 #pragma once
 
-#include "core/sdk/driver.hpp"
-#include "core/sdk/model.hpp"
+#include "driver.hpp"
+#include "model.hpp"
 
 namespace plimsoll::sdk {
 

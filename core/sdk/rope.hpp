@@ -11,8 +11,8 @@
 #include <string_view>
 #include <vector>
 
-#include "core/sdk/config.hpp"
-#include "core/sdk/ops.hpp"
+#include "config.hpp"
+#include "ops.hpp"
 
 namespace plimsoll::sdk {
 

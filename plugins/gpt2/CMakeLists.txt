@@ -1,1 +1,1 @@
-plimsoll_plugin(gpt2)
+plimsoll_add_plugin(gpt2 gpt2.cpp)

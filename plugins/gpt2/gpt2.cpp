@@ -1,8 +1,8 @@
 // GPT-2 (Radford et al., 2019).
 #include <cmath>
 
-#include "core/sdk/decoder_config.hpp"
-#include "core/sdk/plugin.hpp"
+#include <plimsoll/sdk/decoder_config.hpp>
+#include <plimsoll/sdk/plugin.hpp>
 
 namespace plimsoll::gpt2 {
 namespace {

@@ -1,1 +1,1 @@
-plimsoll_plugin(idefics3)
+plimsoll_add_plugin(idefics3 idefics3.cpp)

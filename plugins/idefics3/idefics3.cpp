@@ -2,9 +2,9 @@
 // shuffle, and a Llama decoder.
 #include <vector>
 
-#include "core/sdk/decoder_config.hpp"
-#include "core/sdk/plugin.hpp"
-#include "plugins/idefics3/processor.hpp"
+#include <plimsoll/sdk/decoder_config.hpp>
+#include <plimsoll/sdk/plugin.hpp>
+#include "processor.hpp"
 
 namespace plimsoll::idefics3 {
 namespace {

@@ -6,8 +6,8 @@
 #include <cstdint>
 #include <string>
 
-#include "core/sdk/decoder_config.hpp"
-#include "core/sdk/images.hpp"
+#include <plimsoll/sdk/decoder_config.hpp>
+#include <plimsoll/sdk/images.hpp>
 
 namespace plimsoll::idefics3 {
 

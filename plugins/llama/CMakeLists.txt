@@ -1,1 +1,1 @@
-plimsoll_plugin(llama)
+plimsoll_add_plugin(llama llama.cpp)

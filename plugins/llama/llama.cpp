@@ -1,6 +1,6 @@
 // Llama (Touvron et al., 2023) in versions 2 and 3, and the models that share its layout, such as SmolLM2.
-#include "core/sdk/decoder_config.hpp"
-#include "core/sdk/plugin.hpp"
+#include <plimsoll/sdk/decoder_config.hpp>
+#include <plimsoll/sdk/plugin.hpp>
 
 namespace plimsoll::llama {
 namespace {

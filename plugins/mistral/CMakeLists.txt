@@ -1,1 +1,1 @@
-plimsoll_plugin(mistral)
+plimsoll_add_plugin(mistral mistral.cpp)

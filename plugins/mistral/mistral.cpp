@@ -1,6 +1,6 @@
 // Mistral (Jiang et al., 2023), whose attention may look through a sliding window.
-#include "core/sdk/decoder_config.hpp"
-#include "core/sdk/plugin.hpp"
+#include <plimsoll/sdk/decoder_config.hpp>
+#include <plimsoll/sdk/plugin.hpp>
 
 namespace plimsoll::mistral {
 namespace {

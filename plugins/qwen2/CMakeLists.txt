@@ -1,1 +1,1 @@
-plimsoll_plugin(qwen2)
+plimsoll_add_plugin(qwen2 qwen2.cpp)

@@ -1,6 +1,6 @@
 // Qwen2 and Qwen2.5 (Yang et al., 2024), whose queries, keys and values have biases.
-#include "core/sdk/decoder_config.hpp"
-#include "core/sdk/plugin.hpp"
+#include <plimsoll/sdk/decoder_config.hpp>
+#include <plimsoll/sdk/plugin.hpp>
 
 namespace plimsoll::qwen2 {
 namespace {

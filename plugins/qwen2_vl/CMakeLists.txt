@@ -1,1 +1,1 @@
-plimsoll_plugin(qwen2_vl)
+plimsoll_add_plugin(qwen2_vl qwen2_vl.cpp)

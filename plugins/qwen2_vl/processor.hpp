@@ -7,8 +7,8 @@
 #include <stdexcept>
 #include <string>
 
-#include "core/sdk/decoder_config.hpp"
-#include "core/sdk/images.hpp"
+#include <plimsoll/sdk/decoder_config.hpp>
+#include <plimsoll/sdk/images.hpp>
 
 namespace plimsoll::qwen2_vl {
 

@@ -2,9 +2,9 @@
 // decoder whose rotary positions have three axes. The later encoder has RMS norms, gated MLPs and windows.
 #include <vector>
 
-#include "core/sdk/decoder_config.hpp"
-#include "core/sdk/plugin.hpp"
-#include "plugins/qwen2_vl/processor.hpp"
+#include <plimsoll/sdk/decoder_config.hpp>
+#include <plimsoll/sdk/plugin.hpp>
+#include "processor.hpp"
 
 namespace plimsoll::qwen2_vl {
 namespace {

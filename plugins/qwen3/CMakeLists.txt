@@ -1,1 +1,1 @@
-plimsoll_plugin(qwen3)
+plimsoll_add_plugin(qwen3 qwen3.cpp)

@@ -1,6 +1,6 @@
 // Qwen3 (Yang et al., 2025), which normalises each head of its queries and keys.
-#include "core/sdk/decoder_config.hpp"
-#include "core/sdk/plugin.hpp"
+#include <plimsoll/sdk/decoder_config.hpp>
+#include <plimsoll/sdk/plugin.hpp>
 
 namespace plimsoll::qwen3 {
 namespace {

@@ -1,1 +1,2 @@
-plimsoll_plugin(whisper)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+plimsoll_add_plugin(whisper ${sources})

@@ -1,4 +1,4 @@
-#include "plugins/whisper/alignment.hpp"
+#include "alignment.hpp"
 
 #include <algorithm>
 #include <array>

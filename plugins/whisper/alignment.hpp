@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <span>
 
-#include "core/sdk/abi.h"
+#include <plimsoll/sdk/abi.h>
 
 namespace plimsoll::whisper {
 

@@ -1,4 +1,4 @@
-#include "plugins/whisper/config.hpp"
+#include "config.hpp"
 
 #include <string>
 

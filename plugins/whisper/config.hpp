@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "core/sdk/config.hpp"
+#include <plimsoll/sdk/config.hpp>
 
 namespace plimsoll::whisper {
 

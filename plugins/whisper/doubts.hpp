@@ -6,7 +6,7 @@
 
 #include <cstdint>
 
-#include "plugins/whisper/hypothesis.hpp"
+#include "hypothesis.hpp"
 
 namespace plimsoll::whisper {
 

@@ -1,4 +1,4 @@
-#include "plugins/whisper/hypothesis.hpp"
+#include "hypothesis.hpp"
 
 #include <algorithm>
 #include <numeric>

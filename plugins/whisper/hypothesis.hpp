@@ -6,8 +6,8 @@
 #include <optional>
 #include <span>
 
-#include "plugins/whisper/config.hpp"
-#include "plugins/whisper/tokens.hpp"
+#include "config.hpp"
+#include "tokens.hpp"
 
 namespace plimsoll::whisper {
 

@@ -1,4 +1,4 @@
-#include "plugins/whisper/languages.hpp"
+#include "languages.hpp"
 
 #include <algorithm>
 #include <array>

@@ -1,4 +1,4 @@
-#include "plugins/whisper/quiet.hpp"
+#include "quiet.hpp"
 
 #include <algorithm>
 #include <array>

@@ -1,10 +1,10 @@
-#include "plugins/whisper/tokens.hpp"
+#include "tokens.hpp"
 
 #include <algorithm>
 #include <stdexcept>
 #include <string>
 
-#include "plugins/whisper/config.hpp"
+#include "config.hpp"
 
 namespace plimsoll::whisper {
 namespace {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <span>
 
-#include "core/sdk/driver.hpp"
+#include <plimsoll/sdk/driver.hpp>
 
 namespace plimsoll::whisper {
 

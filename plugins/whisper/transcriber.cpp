@@ -1,14 +1,14 @@
-#include "plugins/whisper/transcriber.hpp"
+#include "transcriber.hpp"
 
 #include <algorithm>
 #include <cmath>
 #include <stdexcept>
 #include <string>
 
-#include "plugins/whisper/alignment.hpp"
-#include "plugins/whisper/languages.hpp"
-#include "plugins/whisper/quiet.hpp"
-#include "plugins/whisper/words.hpp"
+#include "alignment.hpp"
+#include "languages.hpp"
+#include "quiet.hpp"
+#include "words.hpp"
 
 namespace plimsoll::whisper {
 namespace {

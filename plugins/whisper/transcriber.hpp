@@ -6,11 +6,11 @@
 #include <string_view>
 #include <vector>
 
-#include "core/sdk/driver.hpp"
-#include "plugins/whisper/config.hpp"
-#include "plugins/whisper/doubts.hpp"
-#include "plugins/whisper/hypothesis.hpp"
-#include "plugins/whisper/tokens.hpp"
+#include <plimsoll/sdk/driver.hpp>
+#include "config.hpp"
+#include "doubts.hpp"
+#include "hypothesis.hpp"
+#include "tokens.hpp"
 
 namespace plimsoll::whisper {
 

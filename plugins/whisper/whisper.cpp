@@ -2,10 +2,10 @@
 #include <utility>
 #include <vector>
 
-#include "core/sdk/plugin.hpp"
-#include "plugins/whisper/alignment.hpp"
-#include "plugins/whisper/config.hpp"
-#include "plugins/whisper/transcriber.hpp"
+#include <plimsoll/sdk/plugin.hpp>
+#include "alignment.hpp"
+#include "config.hpp"
+#include "transcriber.hpp"
 
 namespace plimsoll::whisper {
 namespace {

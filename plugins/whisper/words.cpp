@@ -1,10 +1,10 @@
-#include "plugins/whisper/words.hpp"
+#include "words.hpp"
 
 #include <algorithm>
 #include <cmath>
 #include <string_view>
 
-#include "plugins/whisper/config.hpp"
+#include "config.hpp"
 
 namespace plimsoll::whisper {
 namespace {

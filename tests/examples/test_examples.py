@@ -44,7 +44,7 @@ def check_stream_chat(run, fixture, generate_probe):
     assert heard.err.startswith("cancelled after")
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in EXAMPLES.rglob("*.cpp")))
+@pytest.mark.parametrize("name", sorted(path.stem for path in EXAMPLES.glob("library/*.cpp")))
 def test_example(name, build, request, generate_probe):
     def run(*arguments):
         done = measure([str(build / "bin" / f"example_{name}"), *map(str, arguments)])

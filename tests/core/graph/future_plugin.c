@@ -1,5 +1,5 @@
 /* In C, which also shows that the boundary's header is C. */
-#include "core/sdk/abi.h"
+#include <plimsoll/sdk/abi.h>
 
 const plimsoll_plugin* plimsoll_plugin_entry(void) {
   static const plimsoll_plugin plugin = {.size = sizeof(plugin), .abi_version = 999};

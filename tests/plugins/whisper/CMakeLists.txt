@@ -1,4 +1,5 @@
-plimsoll_test(whisper plugin_whisper_objects)
+plimsoll_test(whisper plimsoll::sdk)
+target_sources(test_whisper PRIVATE $<TARGET_OBJECTS:plugin_whisper>)
 
 add_executable(model_probe model_probe.cpp)
 target_link_libraries(model_probe PRIVATE plimsoll_job plimsoll_runtime)
