@@ -3,6 +3,7 @@ project(plimsoll VERSION 0.1.0 LANGUAGES C CXX)
 
 option(PLIMSOLL_BUILD_TESTS "Build the tests and benchmarks" OFF)
 option(PLIMSOLL_CUDA "Build the CUDA module, if its toolkit and libraries are found" ON)
+option(PLIMSOLL_INSTALL "Add the rules for cmake --install" ${PROJECT_IS_TOP_LEVEL})
 option(PLIMSOLL_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 set(PLIMSOLL_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as address,undefined")
 
@@ -16,7 +17,21 @@ add_subdirectory(preprocess)
 add_subdirectory(core)
 plimsoll_add_builtin_plugins(PLIMSOLL_PLUGIN_TARGETS)
 
-include(cmake/Install.cmake)
+# Building `engine` builds all that an installation holds.
+add_dependencies(plimsoll_engine plimsoll_shared)
+add_dependencies(plimsoll_shared ${PLIMSOLL_PLUGIN_TARGETS})
+if(PLIMSOLL_HAS_CUDA)
+  add_dependencies(plimsoll_shared plimsoll_cuda)
+endif()
+
+if(PLIMSOLL_INSTALL)
+  include(cmake/Install.cmake)
+endif()
+if(PROJECT_IS_TOP_LEVEL)
+  add_custom_target(engine)  # A parent may have a use of its own for so plain a name.
+  add_dependencies(engine plimsoll_engine)
+  include(cmake/Debian.cmake)
+endif()
 
 if(PLIMSOLL_BUILD_TESTS)
   enable_testing()

@@ -5,9 +5,11 @@ set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME engine)
 set(package_directory lib/cmake/plimsoll)
 
 set_target_properties(plimsoll_sdk PROPERTIES EXPORT_NAME sdk)
-install(TARGETS engine plimsoll_sdk EXPORT plimsoll-targets RUNTIME DESTINATION bin INCLUDES DESTINATION include)
+install(TARGETS plimsoll_engine plimsoll_shared plimsoll_sdk EXPORT plimsoll-targets
+  RUNTIME DESTINATION bin LIBRARY DESTINATION lib INCLUDES DESTINATION include)
 install(TARGETS plimsoll_fetch plimsoll_ffmpeg DESTINATION lib/plimsoll)
 install(TARGETS ${PLIMSOLL_PLUGIN_TARGETS} DESTINATION lib/plimsoll/plugins)
+install(DIRECTORY core/include/plimsoll DESTINATION include)
 install(DIRECTORY core/sdk DESTINATION include/plimsoll FILES_MATCHING PATTERN *.h PATTERN *.hpp)
 
 write_basic_package_version_file(plimsoll-config-version.cmake COMPATIBILITY SameMajorVersion)

@@ -20,13 +20,12 @@ function(plimsoll_library name)
   target_link_libraries(plimsoll_${name} PUBLIC ${ARGN})
 endfunction()
 
-# Builds each folder of plugins/ into lib/plimsoll/plugins, along with `engine`, and lists their targets in VARIABLE.
+# Builds each folder of plugins/ into lib/plimsoll/plugins, and lists their targets in VARIABLE.
 function(plimsoll_add_builtin_plugins variable)
   set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PLIMSOLL_MODULE_DIRECTORY}/plugins)
   plimsoll_add_subdirectories(plugins)
   file(GLOB targets RELATIVE ${PROJECT_SOURCE_DIR}/plugins plugins/*/CMakeLists.txt)
   list(TRANSFORM targets REPLACE "(.+)/CMakeLists.txt" "plugin_\\1")
-  add_dependencies(engine ${targets})
   set(${variable} ${targets} PARENT_SCOPE)
 endfunction()
 

@@ -1,5 +1,10 @@
-if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
-  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+# Inside another project, nothing here may reach beyond this folder: the cache is the parent's.
+get_property(has_several_configurations GLOBAL PROPERTY GENERATOR_IS_MULTI_CONFIG)
+if(PROJECT_IS_TOP_LEVEL)
+  set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+  if(NOT CMAKE_BUILD_TYPE AND NOT has_several_configurations)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+  endif()
 endif()
 
 set(CMAKE_CXX_STANDARD 20)
@@ -8,12 +13,20 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
-set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+if(NOT CMAKE_BUILD_TYPE AND NOT has_several_configurations)
+  # The parent has chosen none, and the kernels are of no use unoptimised.
+  string(APPEND CMAKE_CXX_FLAGS " ${CMAKE_CXX_FLAGS_RELEASE}")
+endif()
 
-# The build tree has the layout of an installation: modules are found relative to the program.
-set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
-set(PLIMSOLL_MODULE_DIRECTORY ${PROJECT_BINARY_DIR}/lib/plimsoll)
+# The build tree has the layout of an installation: modules are found relative to the program or the library.
+set(PLIMSOLL_BUILD_PREFIX ${PROJECT_BINARY_DIR})
+if(has_several_configurations)
+  string(APPEND PLIMSOLL_BUILD_PREFIX /$<CONFIG>)
+endif()
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PLIMSOLL_BUILD_PREFIX}/bin)
+set(PLIMSOLL_MODULE_DIRECTORY ${PLIMSOLL_BUILD_PREFIX}/lib/plimsoll)
+set(CMAKE_DEBUG_POSTFIX "")  # Modules are also found by name.
 
 # Results must not depend on where the compiler chooses to fuse a multiply and an add.
 set(host_flags -ffp-contract=off -Wall -Wextra -Wshadow -Wno-missing-field-initializers)

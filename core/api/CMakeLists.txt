@@ -1,1 +1,3 @@
 plimsoll_library(api plimsoll_job plimsoll_runtime)
+
+add_subdirectory(shared)

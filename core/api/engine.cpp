@@ -1,4 +1,4 @@
-#include "core/api/engine.hpp"
+#include "core/include/plimsoll/engine.hpp"
 
 #include <fmt/core.h>
 

@@ -4,8 +4,8 @@
 #include <optional>
 #include <vector>
 
-#include "core/api/request.hpp"
 #include "core/graph/config_files.hpp"
+#include "core/include/plimsoll/request.hpp"
 
 namespace plimsoll {
 

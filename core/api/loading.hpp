@@ -1,8 +1,8 @@
 // Engine::load for the command line, which has settings already. Not part of the public interface.
 #pragma once
 
-#include "core/api/engine.hpp"
 #include "core/checkpoint/model_files.hpp"
+#include "core/include/plimsoll/engine.hpp"
 #include "core/settings/settings.hpp"
 
 namespace plimsoll {

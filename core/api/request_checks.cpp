@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <limits>
 #include <optional>
+#include <type_traits>
 
 #include "core/memory/text_limits.hpp"
 #include "core/schedule/scheduler.hpp"
@@ -59,6 +60,15 @@ void check_stops(const Request& request, int64_t vocabulary) {
   }
 }
 
+// A field that this release does not know must not be ignored.
+void check_reserved(const Request& request) {
+  const auto is_set = [](const auto& reserved) { return reserved != std::decay_t<decltype(reserved)>{}; };
+  const Chat* chat = std::get_if<Chat>(&request.prompt);
+  if (is_set(request.reserved) || is_set(request.sampling.reserved) || (chat != nullptr && is_set(chat->reserved))) {
+    refuse("the request sets a field of a later release of the library than the one that is installed");
+  }
+}
+
 }  // namespace
 
 void check_tokens(std::string_view field, std::span<const int32_t> tokens, int64_t vocabulary) {
@@ -70,6 +80,7 @@ void check_tokens(std::string_view field, std::span<const int32_t> tokens, int64
 }
 
 void check_request(const Request& request, int64_t vocabulary) {
+  check_reserved(request);
   check_sampling(request.sampling, vocabulary);
   check_stops(request, vocabulary);
   check_count("the number of choices", request.choices, 1, kMaxSequencesPerRequest);

@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "core/api/request.hpp"
+#include "core/include/plimsoll/request.hpp"
 
 namespace plimsoll {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/api/engine.hpp"
+#include "core/include/plimsoll/engine.hpp"
 #include "core/job/job.hpp"
 
 namespace plimsoll {

@@ -5,7 +5,7 @@
 #include <exception>
 #include <memory>
 
-#include "core/api/engine.hpp"
+#include "core/include/plimsoll/engine.hpp"
 #include "core/support/bytes.hpp"
 
 namespace plimsoll {

@@ -2,7 +2,7 @@
 
 #include <cstddef>
 
-#include "core/api/request.hpp"
+#include "core/include/plimsoll/request.hpp"
 #include "core/prompt/chat_format.hpp"
 #include "preprocess/text/template/value.hpp"
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/api/request.hpp"
+#include "core/include/plimsoll/request.hpp"
 #include "preprocess/text/template/access.hpp"
 #include "preprocess/text/template/error.hpp"
 #include "preprocess/text/template/json.hpp"

@@ -9,8 +9,8 @@
 #include <string_view>
 #include <vector>
 
-#include "core/api/request.hpp"
 #include "core/checkpoint/model_files.hpp"
+#include "core/include/plimsoll/request.hpp"
 #include "preprocess/text/tokenizer.hpp"
 
 namespace plimsoll {

@@ -9,7 +9,7 @@
 #include <optional>
 #include <span>
 
-#include "core/api/request.hpp"
+#include "core/include/plimsoll/request.hpp"
 #include "core/memory/host_layout.hpp"
 #include "core/runtime/prompt_images.hpp"
 #include "core/runtime/random.hpp"

@@ -13,8 +13,8 @@
 #include <string_view>
 #include <vector>
 
-#include "core/api/request.hpp"
 #include "core/api/request_checks.hpp"
+#include "core/include/plimsoll/request.hpp"
 #include "core/service/statistics.hpp"
 #include "core/settings/settings.hpp"
 #include "core/support/transcript.hpp"

@@ -8,7 +8,7 @@
 #include <thread>
 #include <vector>
 
-#include "core/api/request.hpp"
+#include "core/include/plimsoll/request.hpp"
 #include "core/support/waiter.hpp"
 
 namespace plimsoll {

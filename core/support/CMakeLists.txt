@@ -1,1 +1,1 @@
-plimsoll_library(support fmt::fmt)
+plimsoll_library(support fmt::fmt ${CMAKE_DL_LIBS})

@@ -1,23 +1,8 @@
 #pragma once
 
-#include <stdexcept>
+#include "core/include/plimsoll/exceptions.hpp"
 
 namespace plimsoll {
-
-// Set-up errors are thrown. These two have exit codes of their own; any other exception means that an input or a
-// model could not be read.
-
-// The flags or settings are wrong.
-class UsageError : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
-};
-
-// The work does not fit in the budget.
-class BudgetError : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
-};
 
 [[noreturn]] void abort_on_broken_invariant(const char* condition, const char* file, int line);
 

@@ -4,7 +4,8 @@
 
 namespace plimsoll {
 
-// lib/plimsoll beside the folder of the running program. It holds the plugins, the FFmpeg module and the downloader.
+// lib/plimsoll in the prefix of bin/engine or lib/libplimsoll.so, whichever is running. It holds the plugins, the
+// modules and the downloader.
 std::filesystem::path module_directory();
 
 }  // namespace plimsoll

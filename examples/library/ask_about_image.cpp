@@ -7,7 +7,7 @@
 #include <iterator>
 #include <stdexcept>
 
-#include "core/api/engine.hpp"
+#include <plimsoll/engine.hpp>
 
 int main(int argc, char** argv) try {
   if (argc != 5) {

@@ -7,7 +7,7 @@
 #include <random>
 #include <stdexcept>
 
-#include "core/api/engine.hpp"
+#include <plimsoll/engine.hpp>
 
 namespace {
 

@@ -5,7 +5,7 @@
 #include <iostream>
 #include <stdexcept>
 
-#include "core/api/engine.hpp"
+#include <plimsoll/engine.hpp>
 
 constexpr size_t kEnoughBytes = 200;
 

@@ -32,7 +32,7 @@ class Chat:
 
 @dataclass
 class Request:
-    """As in core/api/request.hpp. A surrogate from errors="surrogateescape" stands for a byte that is not UTF-8."""
+    """As in <plimsoll/request.hpp>. A surrogate from errors="surrogateescape" stands for a byte that is not UTF-8."""
 
     prompt: str | list[int] | Chat
     images: Sequence[Path | str | bytes] = ()  # Files, or what they hold.

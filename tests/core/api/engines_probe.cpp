@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "core/api/engine.hpp"
+#include "core/include/plimsoll/engine.hpp"
 
 namespace {
 

@@ -10,7 +10,7 @@
 #include <latch>
 #include <thread>
 
-#include "core/api/engine.hpp"
+#include "core/include/plimsoll/engine.hpp"
 
 namespace plimsoll {
 namespace {

@@ -14,13 +14,13 @@
 #include <utility>
 #include <vector>
 
-#include "core/api/request.hpp"
-#include "core/support/error.hpp"
+#include "exceptions.hpp"
+#include "request.hpp"
 
 namespace plimsoll {
 
 // One request. Destroying it cancels the request and gives back its memory. It may outlive its Engine.
-class Stream {
+class __attribute__((visibility("default"))) Stream {
  public:
   Stream(Stream&&) noexcept;
   Stream& operator=(Stream&&) noexcept;
@@ -43,8 +43,8 @@ class Stream {
 
  private:
   friend class Engine;
-  struct State;
-  explicit Stream(std::unique_ptr<State> state);
+  struct __attribute__((visibility("hidden"))) State;
+  __attribute__((visibility("hidden"))) explicit Stream(std::unique_ptr<State> state);
 
   std::unique_ptr<State> state_;
 };
@@ -55,7 +55,7 @@ using Options = std::vector<std::pair<std::string, std::string>>;
 // Hears the plan, and what was lowered to fit.
 using Log = std::function<void(std::string_view line)>;
 
-class Engine {
+class __attribute__((visibility("default"))) Engine {
  public:
   // `model` is a folder or a Hugging Face name. Throws UsageError for wrong options; BudgetError, before any weight is
   // read, if the model does not fit; and std::runtime_error if it cannot be read.
@@ -73,7 +73,8 @@ class Engine {
   // What the token stands for, which may be part of a character.
   std::string_view token_bytes(int32_t token) const;
 
-  struct State;
+  // For the engine's own code: outside it, a State can be neither made nor read.
+  struct __attribute__((visibility("hidden"))) State;
   explicit Engine(std::shared_ptr<State> state) : state_(std::move(state)) {}
 
  private:

@@ -14,6 +14,11 @@
 
 namespace plimsoll {
 
+// Ends each struct that may get more fields. A later release takes them from this room, with zero for "as before", so
+// that programs need not be built again. Leave it alone.
+template <size_t kWords>
+using Reserved = std::array<uint64_t, kWords>;
+
 // A conversation, for the model's chat template.
 struct Chat {
   std::vector<std::string> messages;  // Each a JSON object, as in OpenAI's API. See `message`.
@@ -24,10 +29,12 @@ struct Chat {
   // Unless this is set, a special token that is spelled out in a message is plain text, and cannot forge a turn.
   bool special_tokens_in_messages = false;
   bool add_special_tokens = false;  // The tokenizer's, such as BOS, on top of those that the template writes.
+  Reserved<8> reserved{};
 };
 
 // The JSON of a message that has text, after so many images.
-std::string message(std::string_view role, std::string_view content, size_t images = 0);
+__attribute__((visibility("default"))) std::string message(std::string_view role, std::string_view content,
+                                                           size_t images = 0);
 
 // What is unset comes from the model's generation_config.json.
 struct Sampling {
@@ -40,6 +47,7 @@ struct Sampling {
   float frequency_penalty = 0;
   std::map<int32_t, float> logit_bias;
   std::optional<uint64_t> seed;  // With one, an answer on the CPU does not depend on other requests.
+  Reserved<16> reserved{};
 };
 
 struct Request {
@@ -67,6 +75,8 @@ struct Request {
 
   // The request pauses while its reader is this far behind, or sooner if its tokens are very long.
   int32_t max_unread_tokens = 1024;
+
+  Reserved<16> reserved{};
 };
 
 // Under the model's own distribution, before any penalty, bias or temperature.
@@ -94,6 +104,7 @@ struct Update {
   std::span<const int32_t> tokens;  // The token that ends the choice is among them.
   Logprobs logprobs;                // Of `tokens`, if they were asked for.
   Finish finish = Finish::not_yet;  // Set in the choice's last update.
+  Reserved<4> reserved{};
 };
 
 struct Error {
@@ -117,6 +128,7 @@ struct Usage {
   int64_t generated_tokens = 0;
   int32_t cached_images = 0;   // Neither decoded nor encoded, as the media cache had them.
   int32_t reduced_images = 0;  // Made smaller than the model's own processor would, to fit the plan.
+  Reserved<4> reserved{};
 };
 
 }  // namespace plimsoll
