@@ -132,6 +132,7 @@ Engine::State::State(std::shared_ptr<Job> described, const Loading& loading)
   }
 
   device = job->take_device();
+  if (loading.wrap_device) device = loading.wrap_device(std::move(device));
   const Log log = loading.log ? loading.log : [](std::string_view /*line*/) {};
   for (const std::string& notice : job->plan.notices) log(notice);
   log(job->summary(*device));

@@ -4,6 +4,7 @@
 #include "core/checkpoint/model_files.hpp"
 #include "core/include/plimsoll/engine.hpp"
 #include "core/settings/settings.hpp"
+#include "kernels/device.hpp"
 
 namespace plimsoll {
 
@@ -22,6 +23,8 @@ struct Loading {
   std::function<const Request&(bool has_chat_template)> only_request;
   // That request's images, for a refusal that comes before it can be made.
   std::span<const std::string_view> only_images;
+  // If set, the model runs on what this makes of the planned device.
+  std::function<std::unique_ptr<kernels::Device>(std::unique_ptr<kernels::Device>)> wrap_device;
 };
 
 Engine load_engine(const Settings& settings, const Loading& loading);

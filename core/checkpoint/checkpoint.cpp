@@ -91,6 +91,8 @@ Checkpoint::Checkpoint(ModelFiles& files) : listing_(find_listing(files)) {
   tensors_.shrink_to_fit();
 }
 
+Checkpoint::Checkpoint(const std::filesystem::path& file) : listing_(file), tensors_(open_shard(file)) {}
+
 std::vector<TensorInfo> Checkpoint::open_shard(const std::filesystem::path& path) {
   const InputFile& file = shards_.emplace_back(path);
   const std::string prefix = file.read(0, std::min(kSafetensorsPrefixBytes, file.size_bytes()));

@@ -18,7 +18,10 @@ class Checkpoint {
  public:
   // Downloads the weights if need be, and checks every header.
   explicit Checkpoint(ModelFiles& files);
+  // One file of tensors, whatever its name.
+  explicit Checkpoint(const std::filesystem::path& file);
 
+  std::span<const TensorInfo> tensors() const { return tensors_; }
   // Null if there is no such tensor.
   const TensorInfo* find(std::string_view name) const;
 

@@ -11,6 +11,11 @@ ExitCode report_plan(const Settings& settings, Console& console);
 // `engine bench`.
 ExitCode bench(const Settings& settings, Console& console);
 
+// `engine plugins list`, `new` and `check`.
+ExitCode list_plugins(const Settings& settings, Console& console);
+ExitCode new_plugin(const Settings& settings, Console& console);
+ExitCode check_plugin(const Settings& settings, Console& console);
+
 // `engine serve`. Returns when a signal has stopped it.
 ExitCode serve(const Settings& settings, Console& console);
 

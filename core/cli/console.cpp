@@ -11,6 +11,12 @@
 
 namespace plimsoll {
 
+std::string printable(std::string_view text) {
+  std::string shown;
+  for (const char c : text) shown += (c >= 0 && c < ' ' && c != '\n') || c == '\x7f' ? '?' : c;
+  return shown;
+}
+
 void print_result(std::string_view text) {
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
     throw std::system_error(errno, std::generic_category(), "cannot write to standard output");
@@ -23,10 +29,7 @@ void Console::note(std::string_view message) {
 
 void Console::error(std::string_view message) {
   bar_.clear();
-  // Messages quote names from files and from the command line, which must not steer the terminal.
-  std::string line = "engine: ";
-  for (const char c : message) line += (c >= 0 && c < ' ' && c != '\n') || c == '\x7f' ? '?' : c;
-  std::fprintf(stderr, "%s\n", line.c_str());
+  std::fprintf(stderr, "engine: %s\n", printable(message).c_str());
 }
 
 DownloadProgress Console::download_progress() {

@@ -23,6 +23,9 @@ ExitCode run(const std::vector<std::string>& arguments) {
   for (const std::string& notice : settings->notices) console.note(notice);
   if (settings->command == Command::serve) return serve(*settings, console);
   if (settings->command == Command::bench) return bench(*settings, console);
+  if (settings->command == Command::list_plugins) return list_plugins(*settings, console);
+  if (settings->command == Command::new_plugin) return new_plugin(*settings, console);
+  if (settings->command == Command::check_plugin) return check_plugin(*settings, console);
   if (settings->command != Command::run) return report_plan(*settings, console);
   return settings->task == Task::generate ? generate(*settings, console) : transcribe(*settings, console);
 }

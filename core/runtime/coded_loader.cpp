@@ -202,7 +202,12 @@ Cut cut_of_groups(const TensorRef& part, int64_t groups) {
 
 }  // namespace
 
-void check_coded_part(const TensorRef& part, const Checkpoint& checkpoint) { require_tensors(part, checkpoint); }
+std::vector<const TensorInfo*> coded_tensors(const TensorRef& part, const Checkpoint& checkpoint) {
+  const CodedTensors found = require_tensors(part, checkpoint);
+  std::vector<const TensorInfo*> tensors = {&found.codes, &found.zeros, &found.scales};
+  if (found.input_groups != nullptr) tensors.push_back(found.input_groups);
+  return tensors;
+}
 
 void load_coded_part(const TensorRef& part, const Checkpoint* checkpoint, const kernels::Matrix& matrix,
                      int64_t first_row, std::span<float> staging, kernels::Device& device) {

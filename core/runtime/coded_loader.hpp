@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <span>
+#include <vector>
 
 #include "core/checkpoint/checkpoint.hpp"
 #include "core/graph/model_spec.hpp"
@@ -10,8 +11,8 @@
 
 namespace plimsoll {
 
-// Throws, naming the file and the tensor, unless the part's codes, zeros and scales are there with their shapes.
-void check_coded_part(const TensorRef& part, const Checkpoint& checkpoint);
+// The tensors that hold the part's codes, zeros, scales and groups. Throws as `stored_tensors` does.
+std::vector<const TensorInfo*> coded_tensors(const TensorRef& part, const Checkpoint& checkpoint);
 
 // Fills the part's rows of `matrix`, and its `input_order` if it has one. With no checkpoint, the codes are random.
 void load_coded_part(const TensorRef& part, const Checkpoint* checkpoint, const kernels::Matrix& matrix,

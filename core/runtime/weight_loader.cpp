@@ -237,15 +237,15 @@ kernels::WeightFormat half_format_of(const ModelSpec& spec, const Checkpoint* ch
                                                                  : kernels::WeightFormat::f16;
 }
 
+std::vector<const TensorInfo*> stored_tensors(const TensorRef& part, const Checkpoint& checkpoint) {
+  if (part.coding.method != Coding::Method::none) return coded_tensors(part.whole(), checkpoint);
+  if (part.name.empty()) return {};
+  return {&require_tensor(part.whole(), checkpoint)};
+}
+
 void check_weights(const DeviceLayout& layout, const Checkpoint& checkpoint) {
   const auto check = [&](const TensorStack& parts) {
-    for (const TensorRef& part : parts) {
-      if (part.coding.method != Coding::Method::none) {
-        check_coded_part(part.whole(), checkpoint);
-      } else if (!part.name.empty()) {
-        require_tensor(part.whole(), checkpoint);
-      }
-    }
+    for (const TensorRef& part : parts) stored_tensors(part, checkpoint);
   };
   for (const MatrixSlot& slot : layout.matrices) check(slot.parts);
   for (const VectorSlot& slot : layout.vectors) check(slot.parts);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <span>
+#include <vector>
 
 #include "core/checkpoint/checkpoint.hpp"
 #include "core/memory/device_layout.hpp"
@@ -13,7 +14,11 @@ namespace plimsoll {
 // The format of the weights that are not quantised: BF16 stays BF16, and the rest becomes F16.
 kernels::WeightFormat half_format_of(const ModelSpec& spec, const Checkpoint* checkpoint);
 
-// Throws, naming the file and the tensor, unless every tensor of the layout is there with its shape.
+// What the part is read from: nothing, for constants. Throws, naming the file and the tensor, unless all of that is
+// there with its shape.
+std::vector<const TensorInfo*> stored_tensors(const TensorRef& part, const Checkpoint& checkpoint);
+
+// Throws likewise for any part of the layout.
 void check_weights(const DeviceLayout& layout, const Checkpoint& checkpoint);
 
 // Streams the weights to the device through `staging`, which has at least `loading_floats`, so loading has no peak of

@@ -6,6 +6,7 @@
 
 #include "core/settings/flags.hpp"
 #include "core/settings/gpu_keys.hpp"
+#include "core/settings/plugin_commands.hpp"
 #include "core/settings/reference.hpp"
 #include "core/settings/schema.hpp"
 #include "core/settings/scope.hpp"
@@ -18,24 +19,16 @@ namespace {
 
 constexpr size_t kMaxArguments = 1'000'000;
 
-// Removes the command's name from the operands, if it is there.
-Command take_command(SplitArguments& arguments) {
+// Removes the command's name from the operands, if it is there. Nothing for `plugins` with no command of its own.
+std::optional<Command> take_command(SplitArguments& arguments) {
   if (arguments.operands.empty() || arguments.first_operand_is_literal) return Command::run;
   const std::string name = arguments.operands.front();
-  if (name == "plugins") {
-    throw UsageError(
-        fmt::format("`engine {0}` is not available in this version (for a file of that name, write ./{0})", name));
-  }
+  if (name == "plugins") return take_plugins_command(arguments.operands);
   if (name != "plan" && name != "profile" && name != "serve" && name != "bench") return Command::run;
   arguments.operands.erase(arguments.operands.begin());
   if (name == "serve") return Command::serve;
   if (name == "bench") return Command::bench;
   return name == "plan" ? Command::plan : Command::profile;
-}
-
-bool has_flag(const Flags& flags, std::string_view name) {
-  return std::any_of(flags.assignments.begin(), flags.assignments.end(),
-                     [name](const Assignment& assignment) { return assignment.key->name == name; });
 }
 
 bool would_serve(const Settings& settings, const Flags& flags, bool lists_models) {
@@ -89,10 +82,10 @@ void check_bench(const Settings& settings, const Flags& flags) {
   }
 }
 
-void check_no_bench_flags(const Flags& flags) {
+void check_no_flags_of(Use use, std::string_view command, const Flags& flags) {
   for (const Assignment& assignment : flags.assignments) {
-    if (assignment.key->use == Use::bench)
-      throw UsageError(fmt::format("--{} is only for `engine bench`", assignment.key->name));
+    if (assignment.key->use == use)
+      throw UsageError(fmt::format("--{} is only for `engine {}`", assignment.key->name, command));
   }
 }
 
@@ -126,7 +119,7 @@ void check_generation(const Settings& settings) {
 
 void check_together(const Settings& settings, const Flags& flags) {
   if (settings.command == Command::bench) return check_bench(settings, flags);
-  check_no_bench_flags(flags);
+  check_no_flags_of(Use::bench, "bench", flags);
   if (settings.serves) check_server(settings);
   if (settings.task == Task::generate) check_generation(settings);
   if (settings.output_dir.empty() && settings.output_formats.size() > 1) {
@@ -161,10 +154,14 @@ std::variant<Settings, std::string> parse_command_line(std::span<const std::stri
     throw UsageError(fmt::format("{} arguments are given, and the limit is {}", arguments.size(), kMaxArguments));
   }
   SplitArguments split = split_arguments(arguments);
-  const Command command = take_command(split);
+  const std::optional<Command> named = take_command(split);
   Flags flags = read_flags(split);
   if (flags.help) return help_text();
   if (flags.version) return "engine (Plimsoll) " PLIMSOLL_VERSION "\n";
+  if (!named) refuse_plugins_command(split.operands);
+  const Command command = *named;
+  if (is_about_plugins(command)) return plugins_settings(command, split.operands, std::move(flags));
+  check_no_flags_of(Use::check, "plugins check", flags);
 
   if (command != Command::run && !split.operands.empty() && !has_flag(flags, "model")) {
     flags.assignments.push_back({find_setting_key("model"), {split.operands.front()}, std::string(kFlagSource)});

@@ -92,6 +92,11 @@ CLI::Option* declare(CLI::App& app, const SettingKey& key) {
 
 }  // namespace
 
+bool has_flag(const Flags& flags, std::string_view name) {
+  return std::any_of(flags.assignments.begin(), flags.assignments.end(),
+                     [name](const Assignment& assignment) { return assignment.key->name == name; });
+}
+
 // CLI11 does not take `_` for `-`, reads `--prompt=` as `--prompt`, and splits a file named "[a,b]" in two. So it is
 // given flags alone, in one spelling.
 SplitArguments split_arguments(std::span<const std::string> arguments) {

@@ -18,6 +18,8 @@ struct Flags {
   bool version = false;
 };
 
+bool has_flag(const Flags& flags, std::string_view name);
+
 // Arguments as flags in their canonical spelling, and the rest.
 struct SplitArguments {
   std::vector<std::string> flags;

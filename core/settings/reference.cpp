@@ -23,6 +23,10 @@ Usage:
   engine plan    [MODEL] --gpus 4x8GiB [FLAG...]      the same, for GPUs that need not be here
   engine profile [MODEL] [FLAG...] [FILE...]          measure the worst case beside its plan
   engine bench   [MODEL] [FLAG...]                    measure speed, with the time of each op
+  engine plugins list [MODEL] [--plugin-dir FOLDER]   show what each plugin runs, and its worst case
+  engine plugins new NAME                             write a plugin's project into the folder NAME
+  engine plugins check PATH --model MODEL [FLAG...]   test the plugin at PATH on a checkpoint
+  engine plugins check MODEL [FLAG...]                the same, for whichever plugin runs it
 
 A FILE of - is standard input, and -- ends the flags.
 With no input, `engine --model M`, `engine --task T --port P` and `engine --config FILE` serve too.
@@ -33,14 +37,16 @@ Flags:
 constexpr std::string_view kNotes = R"(
 A flag beats the file, which beats the environment. Every switch has a --no- form.
 Counts: 12K is 12288 and 12k is 12000. Sizes: 512MiB, 1.5GiB, 2GB or plain bytes.
-Exit status: 0 done; 1 an input or a model could not be read; 2 wrong usage; 3 does not fit.
+Exit status: 0 done; 1 an input or a model could not be read, or a plugin failed a check;
+2 wrong usage; 3 does not fit.
 )";
 
-enum class Section { general, text, speech, server, bench, unneeded };
+enum class Section { general, text, speech, server, bench, check, unneeded };
 
 Section section_of(const SettingKey& key) {
   if (key.use == Use::server) return Section::server;
   if (key.use == Use::bench) return Section::bench;
+  if (key.use == Use::check) return Section::check;
   if (key.use == Use::unneeded) return Section::unneeded;
   if (key.models == Models::any) return Section::general;
   return key.models == Models::text ? Section::text : Section::speech;
@@ -121,6 +127,7 @@ std::string help_text() {
   text +=
       "\nFor a server (in a file, `models:` lists several, each with its own keys):\n" + help_entries(Section::server);
   text += "\nFor bench:\n" + help_entries(Section::bench);
+  text += "\nFor plugins check:\n" + help_entries(Section::check);
   text += "\nAccepted from vLLM, with no effect:\n" + help_entries(Section::unneeded);
   text += kNotes;
   return text;
@@ -129,9 +136,10 @@ std::string help_text() {
 std::string settings_reference() {
   return fmt::format(
       "### Every task\n\n{}\n### Language models\n\n{}\n### Speech\n\n{}\n### Server\n\n{}\n"
-      "### Benchmark\n\n{}\n### Accepted from vLLM, with no effect\n\n{}",
+      "### Benchmark\n\n{}\n### Checking a plugin\n\n{}\n### Accepted from vLLM, with no effect\n\n{}",
       reference_table(Section::general), reference_table(Section::text), reference_table(Section::speech),
-      reference_table(Section::server), reference_table(Section::bench), reference_table(Section::unneeded));
+      reference_table(Section::server), reference_table(Section::bench), reference_table(Section::check),
+      reference_table(Section::unneeded));
 }
 
 }  // namespace plimsoll

@@ -188,6 +188,13 @@ Keys bench_keys() {
   };
 }
 
+Keys check_keys() {
+  return {
+      {"reference", file(&Settings::reference_file), "The logits to compare with, as make_reference.py writes them.",
+       "that check is skipped"},
+  };
+}
+
 Keys make_keys() {
   Keys keys;
   const auto add = [&keys](Keys group, const SettingKey& all) {
@@ -212,6 +219,7 @@ Keys make_keys() {
   add(served_model_keys(), {.use = Use::server});
   add(text_server_keys(), {.models = Models::text, .use = Use::server});
   add(bench_keys(), {.use = Use::bench, .is_for_process = true});
+  add(check_keys(), {.use = Use::check, .is_for_process = true});
   add(unneeded_keys(), {.use = Use::unneeded});
   return keys;
 }

@@ -17,6 +17,7 @@ enum class Use {
   job_or_served_speech,
   server,
   bench,
+  check,
   unneeded,  // vLLM's. It is checked and kept nowhere, and its help is the notice that says why.
 };
 

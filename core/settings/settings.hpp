@@ -11,7 +11,7 @@
 
 namespace plimsoll {
 
-enum class Command { run, plan, profile, serve, bench };
+enum class Command { run, plan, profile, serve, bench, list_plugins, new_plugin, check_plugin };
 enum class Task { transcription, translation, generate };
 enum class Quantization { none, int8, int4 };
 enum class KvCacheType { automatic, int8 };
@@ -122,6 +122,10 @@ struct Settings {
   std::optional<int64_t> bench_output_tokens;
   int64_t bench_batch_size = 1;
   int64_t bench_iterations = 3;
+
+  std::string new_plugin_name;
+  std::string checked_plugin;  // A file or a folder, and the first of `plugin_dirs`. Empty: whichever runs the model.
+  std::string reference_file;
 
   bool serves = false;  // Command::serve, or the plan of that.
   ServerSettings server;

@@ -97,6 +97,10 @@ void Sources::check_list_is_usable(Command command, bool serves) const {
     throw UsageError(file_.models_source +
                      ": models lists a server's models, and bench times one; name it, without this file");
   }
+  if (command == Command::list_plugins || command == Command::check_plugin) {
+    throw UsageError(file_.models_source +
+                     ": models lists a server's models, and `engine plugins` takes one; name it, without this file");
+  }
   if (!serves && command != Command::profile) {
     throw UsageError(file_.models_source +
                      ": models is for a server, and with an input this is one job; name its model with --model, "

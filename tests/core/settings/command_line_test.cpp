@@ -273,7 +273,6 @@ TEST_F(CommandLine, MistakesAreRefusedByName) {
       {{"plan", "--input-len", "5"}, "--input-len is only for `engine bench`"},
       {{"serve", "--batch-size", "5"}, "--batch-size is only for `engine bench`"},
       {{"--task", "generate", "--num-iters", "5"}, "--num-iters is only for `engine bench`"},
-      {{"plugins", "list"}, "`engine plugins` is not available"},
   };
   for (const auto& [arguments, message] : cases) EXPECT_TRUE(contains(refusal(arguments), message));
 }

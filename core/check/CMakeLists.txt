@@ -1,0 +1,1 @@
+plimsoll_library(check plimsoll_api)
