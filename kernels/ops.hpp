@@ -5,6 +5,7 @@
 #pragma once
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
 #include <variant>
 
@@ -112,12 +113,24 @@ struct Add {
   Rows output;
 };
 
-// output = activation(input) * factor, which may be absent.
+// output = activation(input) * factor, which may be absent. With a stride of 0, one row of factors serves every row.
 struct Activate {
   Rows input;
   Activation activation = Activation::none;
   Rows output;
   Rows factor;
+};
+
+class RowFunction;
+
+inline constexpr size_t kMaxMappedInputs = 3;
+
+// output[r] = function(inputs[r], weights). Only a back end whose memory is the host's has it.
+struct MapRows {
+  const RowFunction* function = nullptr;
+  std::array<Rows, kMaxMappedInputs> inputs;  // The last ones may be absent.
+  Address weights;                            // f32, or absent.
+  Rows output;
 };
 
 // output[r] = input[indices[r]], with i32 indices; input[r] when they are absent.
@@ -271,6 +284,6 @@ struct JoinShards {
 };
 
 using Op = std::variant<Linear, Embed, LayerNorm, RmsNorm, RotaryAngles, Rotate, Add, Activate, GatherRows, StoreKv,
-                        CopyPage, Attention, AttentionWeights, Select, Score, SumShards, JoinShards>;
+                        CopyPage, Attention, AttentionWeights, Select, Score, SumShards, JoinShards, MapRows>;
 
 }  // namespace plimsoll::kernels

@@ -16,6 +16,7 @@ struct OpName {
   std::string_view operator()(const kernels::Rotate&) const { return "rotate"; }
   std::string_view operator()(const kernels::Add&) const { return "add"; }
   std::string_view operator()(const kernels::Activate&) const { return "activate"; }
+  std::string_view operator()(const kernels::MapRows&) const { return "own_op"; }
   std::string_view operator()(const kernels::GatherRows&) const { return "gather_rows"; }
   std::string_view operator()(const kernels::StoreKv&) const { return "store_kv"; }
   std::string_view operator()(const kernels::CopyPage&) const { return "copy_page"; }

@@ -68,7 +68,7 @@ class SpeechTrial final : public Trial {
   SpeechTrial(Job& job, TimedDevice& device)
       : spec_(job.model.spec),
         device_(device),
-        driver_(sdk::driver_table<FixedStepsDriver>(), job.model.config, nullptr),
+        driver_(sdk::detail::driver_table<FixedStepsDriver>(), job.model.config, nullptr),
         random_(job.settings.seed.value_or(0)) {
     const std::unique_ptr<Checkpoint> checkpoint = job.open_checkpoint();
     return_free_memory();

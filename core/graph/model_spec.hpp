@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -42,6 +43,7 @@ struct TensorRef {
   bool transposed = false;     // Stored as [inputs, outputs].
   Coding coding;
   std::vector<float> constant;
+  float offset = 0;  // Added to each value of a vector as it is loaded.
   // If there are any, row i is row `picked_rows[i]` of the stored matrix, which has `stored_rows`.
   std::vector<int32_t> picked_rows;
   int64_t stored_rows = 0;
@@ -87,6 +89,8 @@ enum class NodeKind : uint8_t {
   rotate,           // inputs: x, angles
   activate,         // inputs: x, and a factor or none
   add,              // inputs: left, right
+  scale,            // inputs: x
+  own_op,           // inputs: one to three; vectors: its weights, as one stack
   self_attention,   // inputs: queries, keys, values
   remember,         // inputs: keys, values; no output
   cross_attention,  // inputs: queries
@@ -109,12 +113,13 @@ struct Node {
   kernels::Window window;
   kernels::Activation activation = kernels::Activation::none;
   float epsilon = 0;
-  float scale = 0;             // Of rotary_angles, and of an attention's scores.
+  float scale = 0;             // Of scale, of rotary_angles, and of an attention's scores.
   int64_t sliding_window = 0;  // Of the decoder's self_attention; 0 for none.
   bool windowed = false;       // Of an image encoder's self_attention: a patch sees only its own window.
   KvShape kv;                  // For rotate, the heads of its input.
   // Which of the model's paged layers (the decoder's self_attention) or memories (remember, cross_attention).
   int32_t state = -1;
+  std::shared_ptr<const kernels::RowFunction> function;  // Of own_op.
 };
 
 // Straight-line code: each value is written once, before it is read.

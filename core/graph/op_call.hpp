@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <bitset>
 #include <cmath>
 #include <cstdint>
 #include <span>
@@ -35,6 +36,39 @@ struct Entry {
   int32_t index = 0;  // Of the weight, the value (for positions, the one whose rows they follow) or the memory.
 };
 
+// Remembers which attributes were read. One that is left out is zero.
+class CheckedAttributes {
+ public:
+  explicit CheckedAttributes(std::span<const plimsoll_attribute> all) : all_(all) {
+    require(all.size() <= read_.size(), fmt::format("an op has at most {} attributes", read_.size()));
+  }
+
+  bool flag(std::string_view name) const { return find(name, PLIMSOLL_BOOLEAN).integer != 0; }
+  int64_t integer(std::string_view name) const { return find(name, PLIMSOLL_INTEGER).integer; }
+  double real(std::string_view name) const { return find(name, PLIMSOLL_REAL).real; }
+  std::string_view text(std::string_view name) const { return sdk::to_view(find(name, PLIMSOLL_TEXT).text); }
+
+  void require_all_read() const {
+    for (size_t i = 0; i < all_.size(); ++i) {
+      if (!read_[i]) throw std::runtime_error(fmt::format("it has no attribute {}", all_[i].name));
+    }
+  }
+
+ private:
+  plimsoll_datum find(std::string_view name, int32_t kind) const {
+    for (size_t i = 0; i < all_.size(); ++i) {
+      if (name != all_[i].name) continue;
+      require(all_[i].value.kind == kind, fmt::format("{} is of the wrong kind", name));
+      read_[i] = true;
+      return all_[i].value;
+    }
+    return {};
+  }
+
+  std::span<const plimsoll_attribute> all_;
+  mutable std::bitset<64> read_;
+};
+
 struct OpCall {
   int64_t bounded(const char* name, int64_t least = 1, int64_t most = kMaxDimension) const {
     const int64_t value = attributes.integer(name);
@@ -49,7 +83,16 @@ struct OpCall {
     return value;
   }
 
-  bool has_input(size_t position) const { return position < inputs.size() && inputs[position] >= 0; }
+  float finite(const char* name) const {
+    const auto value = static_cast<float>(attributes.real(name));
+    require(std::isfinite(value), fmt::format("{} must be finite", name));
+    return value;
+  }
+
+  bool has_input(size_t position) const {
+    inputs_read = std::max(inputs_read, position + 1);
+    return position < inputs.size() && inputs[position] >= 0;
+  }
 
   Entry entry(size_t position) const {
     require(has_input(position) && inputs[position] < std::ssize(entries),
@@ -96,10 +139,19 @@ struct OpCall {
     return found;
   }
 
+  // To pass over anything would run another model than the plugin means, and a later revision could not give it a use.
+  void require_all_read() const {
+    attributes.require_all_read();
+    for (size_t position = inputs_read; position < inputs.size(); ++position) {
+      require(inputs[position] < 0, fmt::format("it has no input {}", position));
+    }
+  }
+
   std::span<const plimsoll_handle> inputs;
-  sdk::Attributes attributes;
+  CheckedAttributes attributes;
   std::span<const Entry> entries;  // By handle.
   std::span<const TensorRef> weights;
+  mutable size_t inputs_read = 0;
 };
 
 }  // namespace plimsoll::recording

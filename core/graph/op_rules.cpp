@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <memory>
 #include <utility>
+
+#include "core/graph/own_op.hpp"
 
 namespace plimsoll::recording {
 namespace {
@@ -205,6 +208,7 @@ Entry rms_norm(ModelSpec&, const OpCall& call) {
           fmt::format("the {} values of {} must divide the width of {}", scale.rows(), scale.name, x.value().width));
   Node node{.kind = NodeKind::rms_norm, .epsilon = call.positive("epsilon")};
   node.vectors[0] = {scale};
+  node.vectors[0].front().offset = call.finite("offset");
   return append_after(x, std::move(node));
 }
 
@@ -245,6 +249,10 @@ Entry rotate(ModelSpec&, const OpCall& call) {
 template <Activation kActivation>
 Entry activate(ModelSpec&, const OpCall& call) {
   return append_after(call.input(0), {.kind = NodeKind::activate, .activation = kActivation});
+}
+
+Entry scale(ModelSpec&, const OpCall& call) {
+  return append_after(call.input(0), {.kind = NodeKind::scale, .scale = call.finite("factor")});
 }
 
 template <NodeKind kKind>
@@ -356,6 +364,7 @@ constexpr std::pair<std::string_view, Entry (*)(ModelSpec&, const OpCall&)> kRul
     {"rms_norm", rms_norm},
     {"rotary_angles", rotary_angles},
     {"rotate", rotate},
+    {"scale", scale},
     {"self_attention", self_attention},
     {"silu", activate<Activation::silu>},
     {"splice_images", splice_images},
@@ -365,9 +374,29 @@ constexpr std::pair<std::string_view, Entry (*)(ModelSpec&, const OpCall&)> kRul
 
 Entry record_op(ModelSpec& spec, std::string_view op, const OpCall& call) {
   for (const auto& [name, rule] : kRules) {
-    if (name == op) return rule(spec, call);
+    if (name != op) continue;
+    const Entry result = rule(spec, call);
+    call.require_all_read();
+    return result;
   }
   throw std::runtime_error("this engine has no such op");
+}
+
+Entry record_own_op(const plimsoll_own_op& op, const OpCall& values, const OpCall& weights) {
+  Node node{.kind = NodeKind::own_op};
+  require(values.inputs.size() <= node.inputs.size() && weights.inputs.size() <= OwnOp::kMaxWeights,
+          fmt::format("an own op has at most {} inputs and {} weights", node.inputs.size(), OwnOp::kMaxWeights));
+  require(op.output_width >= 1 && op.output_width <= kMaxDimension,
+          fmt::format("its width is {}, but must be from 1 to {}", op.output_width, kMaxDimension));
+  const Entry first = values.input(0);
+  for (size_t i = 0; i < values.inputs.size(); ++i) {
+    const Entry x = values.input(i);
+    require(x.program == first.program && x.value().has_rows_of(first.value()), "its inputs must have the same rows");
+    node.inputs[i] = x.index;
+  }
+  for (size_t i = 0; i < weights.inputs.size(); ++i) node.vectors[0].push_back(weights.tensor(i, 1));
+  node.function = std::make_shared<OwnOp>(op, node.vectors[0]);
+  return append(*first.program, std::move(node), first.value().rows, op.output_width, first.value().merged);
 }
 
 }  // namespace plimsoll::recording

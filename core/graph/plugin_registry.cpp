@@ -6,7 +6,9 @@
 #include <boost/dll/shared_library.hpp>
 #include <map>
 #include <stdexcept>
+#include <utility>
 
+#include "core/graph/plugin_struct.hpp"
 #include "core/support/error.hpp"
 #include "core/support/locations.hpp"
 
@@ -14,6 +16,38 @@ namespace plimsoll {
 namespace {
 
 constexpr const char* kEntrySymbol = "plimsoll_plugin_entry";
+constexpr size_t kMaxDriverStateBytes = size_t{1} << 30;
+
+void require_members(std::string_view names, const auto&... members) {
+  if ((... || (members == nullptr))) throw std::runtime_error(fmt::format("it needs all of {}", names));
+}
+
+// A plugin's tables in this engine's revision of the ABI, and the library that they point into.
+struct Tables {
+  Tables(std::shared_ptr<boost::dll::shared_library> loaded, const plimsoll_plugin* theirs)
+      : library(std::move(loaded)), plugin(read_plugin_struct(theirs)) {
+    require_members("architectures and describe", plugin.architectures, plugin.describe);
+    if (plugin.driver != nullptr) {
+      driver = read_plugin_struct(std::exchange(plugin.driver, &driver));
+      require_members("a driver's functions", driver.open, driver.close, driver.suppressed, driver.begin,
+                      driver.advance, driver.constrain);
+      if (driver.state_bytes > kMaxDriverStateBytes) {
+        throw std::runtime_error(fmt::format("a driver's state has at most {} bytes", kMaxDriverStateBytes));
+      }
+    }
+    if (plugin.arranger != nullptr) {
+      arranger = read_plugin_struct(std::exchange(plugin.arranger, &arranger));
+      require_members("an arranger's functions", arranger.open, arranger.close, arranger.arrange);
+    }
+  }
+  Tables(const Tables&) = delete;
+  Tables& operator=(const Tables&) = delete;
+
+  std::shared_ptr<boost::dll::shared_library> library;
+  plimsoll_plugin plugin;
+  plimsoll_driver driver{};
+  plimsoll_arranger arranger{};
+};
 
 std::map<std::string, Plugin> plugins_in(const std::filesystem::path& folder) {
   std::map<std::string, Plugin> plugins;
@@ -50,16 +84,17 @@ std::shared_ptr<const plimsoll_plugin> load_plugin(const std::filesystem::path& 
   }
   if (!library->has(kEntrySymbol)) throw refuse(fmt::format("does not export {}", kEntrySymbol));
   const plimsoll_plugin* table = library->get<const plimsoll_plugin*()>(kEntrySymbol)();
-  if (table != nullptr && table->abi_version != PLIMSOLL_ABI_VERSION) {
-    throw refuse(
-        fmt::format("was built for ABI {}, and this engine has ABI {}", table->abi_version, PLIMSOLL_ABI_VERSION));
+  if (table == nullptr) throw refuse("has no table of functions");
+  if (table->abi_version != PLIMSOLL_ABI_VERSION || table->abi_revision > PLIMSOLL_ABI_REVISION) {
+    throw refuse(fmt::format("was built for ABI {}.{}, and this engine has ABI {}.{}", table->abi_version,
+                             table->abi_revision, PLIMSOLL_ABI_VERSION, PLIMSOLL_ABI_REVISION));
   }
-  if (table == nullptr || table->size < sizeof(plimsoll_plugin) || table->architectures == nullptr ||
-      table->describe == nullptr || (table->driver != nullptr && table->driver->size < sizeof(plimsoll_driver)) ||
-      (table->arranger != nullptr && table->arranger->size < sizeof(plimsoll_arranger))) {
-    throw refuse("has an incomplete table of functions");
+  try {
+    const auto tables = std::make_shared<const Tables>(std::move(library), table);
+    return {tables, &tables->plugin};
+  } catch (const std::runtime_error& error) {
+    throw refuse(fmt::format("has a faulty table of functions: {}", error.what()));
   }
-  return {library, table};
 }
 
 std::vector<std::filesystem::path> plugin_files(const std::filesystem::path& folder) {

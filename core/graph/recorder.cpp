@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/graph/op_rules.hpp"
+#include "core/graph/plugin_struct.hpp"
 
 namespace plimsoll {
 namespace {
@@ -15,10 +16,12 @@ using recording::require;
 
 constexpr int64_t kMaxTensorElements = int64_t{1} << 36;
 constexpr int64_t kMaxConstants = int64_t{1} << 16;
+constexpr size_t kMaxRank = 8;
 constexpr size_t kMaxHandles = size_t{1} << 16;
 
 TensorRef checked_tensor(const plimsoll_tensor& declared) {
-  require(declared.size >= sizeof(declared) && declared.rank >= 1, "a weight needs a shape");
+  require(declared.shape != nullptr && declared.rank >= 1 && declared.rank <= kMaxRank,
+          fmt::format("a weight needs a shape of 1 to {} dimensions", kMaxRank));
   TensorRef tensor{.name = declared.name != nullptr ? declared.name : "",
                    .shape = {declared.shape, declared.shape + declared.rank},
                    .other_name = declared.other_name != nullptr ? declared.other_name : "",
@@ -62,7 +65,7 @@ void check_whole(const ModelSpec& spec, const plimsoll_plugin& plugin) {
 class Recorder {
  public:
   ModelSpec run(const plimsoll_plugin& plugin, const plimsoll_files& files) {
-    const plimsoll_recorder table{sizeof(table), this, &files, on_weight, on_record};
+    const plimsoll_recorder table{sizeof(table), this, &files, on_weight, on_record, on_record_own};
     const char* error = plugin.describe(&table);
     require(refusal_.empty(), refusal_);
     if (error != nullptr) throw std::runtime_error(error);
@@ -74,8 +77,11 @@ class Recorder {
  private:
   static plimsoll_handle on_weight(void* context, const plimsoll_tensor* tensor) {
     Recorder& self = *static_cast<Recorder*>(context);
-    return self.handle_for(tensor->name != nullptr ? tensor->name : "constants", [&] {
-      self.weights_.push_back(checked_tensor(*tensor));
+    const char* subject = "a weight";
+    return self.handle_for(subject, [&] {
+      const plimsoll_tensor declared = read_plugin_struct(tensor);
+      subject = declared.name != nullptr ? declared.name : "constants";
+      self.weights_.push_back(checked_tensor(declared));
       return Entry{recording::Sort::weight, nullptr, static_cast<int32_t>(self.weights_.size() - 1)};
     });
   }
@@ -83,13 +89,30 @@ class Recorder {
   static plimsoll_handle on_record(void* context, const char* op, const plimsoll_handle* inputs, size_t input_count,
                                    const plimsoll_attribute* attributes, size_t attribute_count) {
     Recorder& self = *static_cast<Recorder*>(context);
-    const recording::OpCall call{
-        {inputs, input_count}, sdk::Attributes({attributes, attribute_count}), self.entries_, self.weights_};
-    return self.handle_for(op, [&] { return record_op(self.spec_, op, call); });
+    return self.handle_for(op, [&] {
+      return record_op(self.spec_, op, self.call_with({inputs, input_count}, {attributes, attribute_count}));
+    });
   }
 
+  static plimsoll_handle on_record_own(void* context, const plimsoll_own_op* op) {
+    Recorder& self = *static_cast<Recorder*>(context);
+    const char* subject = "an own op";
+    return self.handle_for(subject, [&] {
+      const plimsoll_own_op declared = read_plugin_struct(op);
+      if (declared.name != nullptr && *declared.name != 0) subject = declared.name;
+      return record_own_op(declared, self.call_with({declared.inputs, declared.input_count}),
+                           self.call_with({declared.weights, declared.weight_count}));
+    });
+  }
+
+  recording::OpCall call_with(std::span<const plimsoll_handle> inputs,
+                              std::span<const plimsoll_attribute> attributes = {}) const {
+    return {inputs, recording::CheckedAttributes(attributes), entries_, weights_};
+  }
+
+  // `make` may put a better name in `subject`.
   template <class Make>
-  plimsoll_handle handle_for(const char* subject, Make make) noexcept {
+  plimsoll_handle handle_for(const char*& subject, Make make) noexcept {
     try {
       require(entries_.size() < kMaxHandles, "the model has too many ops and weights");
       entries_.push_back(make());

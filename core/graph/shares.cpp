@@ -86,6 +86,7 @@ class ShareFinder {
         return;
       case NodeKind::activate:
       case NodeKind::add:
+      case NodeKind::scale:
         return tie(values, 1);
       case NodeKind::rms_norm:
         return tie(values, node.vectors[0].front().rows());

@@ -46,6 +46,13 @@ void require_distinct_names(const std::vector<std::shared_ptr<Job>>& jobs) {
   }
 }
 
+std::string first_gpu_obstacle(const std::vector<std::shared_ptr<Job>>& jobs) {
+  for (const std::shared_ptr<Job>& job : jobs) {
+    if (std::string obstacle = job->gpu_obstacle(); !obstacle.empty()) return obstacle;
+  }
+  return {};
+}
+
 Demand demand_of(const Deployment& deployment) {
   Demand demand{.circumstances = deployment.circumstances,
                 .server = {&deployment.settings.server, deployment.spools_to_memory}};
@@ -69,7 +76,7 @@ Deployment Deployment::open(const Settings& given, const DownloadProgress& progr
                                        [](const std::shared_ptr<Job>& job) { return job->reads_media(); });
   deployment.circumstances = survey_machine(deployment.settings, reads_media, note);
   deployment.circumstances.serves = true;
-  deployment.hardware.choose(deployment.settings, deployment.circumstances, note);
+  deployment.hardware.choose(deployment.settings, first_gpu_obstacle(deployment.jobs), deployment.circumstances, note);
   const std::string& spool_dir = given.server.spool_dir;
   deployment.spool_folder = spool_dir.empty() ? temporary_folders().front() : fs::path(spool_dir);
   deployment.spools_to_memory = is_in_memory(deployment.spool_folder);

@@ -98,8 +98,11 @@ Hardware::Hardware(const Settings& settings) {
   driver_bytes_ = resident_bytes() - before;
 }
 
-void Hardware::choose(const Settings& settings, Circumstances& circumstances,
+void Hardware::choose(const Settings& settings, std::string_view obstacle, Circumstances& circumstances,
                       const std::function<void(std::string_view)>& note) {
+  if (!obstacle.empty() && (insists_on_gpus(settings) || !settings.planned_gpu_bytes.empty())) {
+    throw UsageError(fmt::format("{}; use --device cpu, with no --gpus and no tensor-parallel-size", obstacle));
+  }
   if (!settings.planned_gpu_bytes.empty()) {
     for (const int64_t bytes : settings.planned_gpu_bytes) {
       circumstances.gpus.push_back(budget_of_absent_gpu(settings, bytes));
@@ -109,7 +112,7 @@ void Hardware::choose(const Settings& settings, Circumstances& circumstances,
     circumstances.why_no_gpu = "CUDA_VISIBLE_DEVICES is empty";
   } else if (settings.device != DeviceChoice::cpu) {
     const int64_t before = resident_bytes();
-    open(settings, circumstances);
+    open(settings, obstacle, circumstances);
     const int64_t bytes = driver_bytes_ + resident_bytes() - before;
     circumstances.cuda_host_bytes = bytes > kNoDriverBytes ? bytes : 0;
   }
@@ -119,11 +122,12 @@ void Hardware::choose(const Settings& settings, Circumstances& circumstances,
   if (note) std::for_each(circumstances.notices.begin(), circumstances.notices.end(), note);
 }
 
-void Hardware::open(const Settings& settings, Circumstances& circumstances) {
+void Hardware::open(const Settings& settings, std::string_view obstacle, Circumstances& circumstances) {
   bool has_driver = false;
   try {
     kernels::require_driver();
     has_driver = true;
+    if (!obstacle.empty()) throw kernels::NoGpu(std::string(obstacle));
     kernels::require_module(cuda_module());
     require_room_for_cuda(settings, circumstances);
     std::vector<kernels::Gpu> gpus = open_first_gpus(settings.tensor_parallel_size, circumstances);

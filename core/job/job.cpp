@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/graph/own_op.hpp"
 #include "core/host/host_limits.hpp"
 #include "core/host/process_memory.hpp"
 #include "core/job/default_models.hpp"
@@ -120,6 +121,13 @@ std::shared_ptr<Job> Job::open(const Settings& given, DownloadProgress progress,
 
 const std::string& Job::name() const {
   return settings.served_names.empty() ? model.files.name() : settings.served_names.front();
+}
+
+std::string Job::gpu_obstacle() const {
+  const std::optional<std::string_view> op = first_own_op(model.spec);
+  if (!op) return {};
+  return fmt::format("{} needs the op {} of the plugin {}, which runs only on the CPU", model.files.name(), *op,
+                     model.plugin.file.string());
 }
 
 void Job::make_plan() { plan = plimsoll::make_plan(model.spec, settings, circumstances); }

@@ -33,9 +33,11 @@ struct Job {
   const std::string& name() const;
   Task own_task() const { return model.spec.hears() ? Task::transcription : Task::generate; }
   bool reads_media() const { return model.spec.hears() || model.spec.sees(); }
+  // Why the model cannot run on a GPU; empty if it can.
+  std::string gpu_obstacle() const;
   // Once `circumstances` has the host's budget, and before planning.
   void choose_device(const std::function<void(std::string_view)>& note) {
-    hardware.choose(settings, circumstances, note);
+    hardware.choose(settings, gpu_obstacle(), circumstances, note);
   }
   void make_plan();
   // The one that the plan is for.

@@ -190,6 +190,14 @@ class LayoutBuilder {
         case NodeKind::add:
           code.push_back({kernels::Add{in(0), in(1), out}});
           break;
+        case NodeKind::scale: {
+          const Rows factors{vector({{.shape = {out.width}, .offset = node.scale}}), out.count, out.width, 0};
+          code.push_back({kernels::Activate{.input = in(0), .output = out, .factor = factors}});
+          break;
+        }
+        case NodeKind::own_op:
+          code.push_back({kernels::MapRows{node.function.get(), {in(0), in(1), in(2)}, vector(node.vectors[0]), out}});
+          break;
         case NodeKind::self_attention: {
           const bool is_paged = node.state >= 0;
           const kernels::Attention attend =

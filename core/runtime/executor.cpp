@@ -22,7 +22,8 @@ bool keeps_rows_apart(const Instruction& instruction) {
   }
   return std::holds_alternative<kernels::LayerNorm>(op) || std::holds_alternative<kernels::RmsNorm>(op) ||
          std::holds_alternative<kernels::Add>(op) || std::holds_alternative<kernels::Activate>(op) ||
-         std::holds_alternative<kernels::SumShards>(op) || std::holds_alternative<kernels::JoinShards>(op);
+         std::holds_alternative<kernels::SumShards>(op) || std::holds_alternative<kernels::JoinShards>(op) ||
+         std::holds_alternative<kernels::MapRows>(op);
 }
 
 int64_t leading_unread_rows(std::span<const ChunkInput> chunks) {

@@ -1,6 +1,7 @@
 // Makes an op that is laid out at the bounds work on some of its rows.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <variant>
 
@@ -12,6 +13,7 @@ template <class Op, class Visit>
 void for_each_tensor(Op& op, Visit visit) {
   if constexpr (requires { op.index(); }) std::visit([&](auto& typed) { for_each_tensor(typed, visit); }, op);
   if constexpr (requires { op.input; }) visit(op.input);
+  if constexpr (requires { op.inputs; }) std::ranges::for_each(op.inputs, visit);
   if constexpr (requires { op.residual; }) visit(op.residual);
   if constexpr (requires { op.factor; }) visit(op.factor);
   if constexpr (requires { op.angles; }) visit(op.angles);

@@ -4,6 +4,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "core/graph/plugin_struct.hpp"
 #include "core/runtime/warm_up.hpp"
 #include "core/sdk/attributes.hpp"
 #include "core/support/error.hpp"
@@ -11,6 +12,8 @@
 
 namespace plimsoll {
 namespace {
+
+constexpr size_t kMaxLanguageBytes = 64;
 
 // What a driver asks for is checked like any other input: a faulty plugin fails its request, and nothing more.
 void expect(bool condition, const char* fault) {
@@ -234,13 +237,13 @@ void SpeechEngine::deliver(RequestId id, const plimsoll_event& first_event, Medi
         event = {.kind = PLIMSOLL_ENCODED};
         break;
       case PLIMSOLL_DECODE:
-        return start_search(id, action.decode);
+        return start_search(id, read_plugin_struct(action.decode));
       case PLIMSOLL_EMIT:
-        expect(action.segment != nullptr, "emitted no segment");
-        request.listener->on_segment(*action.segment);
+        emit(id, read_plugin_struct(action.segment));
         event = {.kind = PLIMSOLL_EMITTED};
         break;
       case PLIMSOLL_FINISH:
+        expect(action.language.length <= kMaxLanguageBytes, "named a language in more than 64 bytes");
         return finish(id, {.language = std::string(sdk::to_view(action.language))});
       default:
         expect(false, "asked for an action that this engine does not have");
@@ -248,19 +251,25 @@ void SpeechEngine::deliver(RequestId id, const plimsoll_event& first_event, Medi
   }
 }
 
-void SpeechEngine::start_search(RequestId id, const plimsoll_decode* order) {
+void SpeechEngine::emit(RequestId id, const plimsoll_segment& segment) {
+  expect(std::cmp_less_equal(std::max(segment.token_count, segment.word_count), capacity_.context),
+         "emitted a segment with more tokens or words than the context holds");
+  requests_[id].listener->on_segment(segment);
+}
+
+void SpeechEngine::start_search(RequestId id, const plimsoll_decode& order) {
   const auto is_token = [&](int32_t token) { return token >= 0 && token < spec_.vocabulary(); };
-  expect(order != nullptr && requests_[id].has_item, "asked to decode before it had encoded");
-  const auto length = static_cast<int64_t>(order->prompt_length);
-  expect(length >= 1 && order->max_new_tokens >= 0 && length <= capacity_.context - order->max_new_tokens,
+  expect(requests_[id].has_item, "asked to decode before it had encoded");
+  const auto length = static_cast<int64_t>(order.prompt_length);
+  expect(length >= 1 && order.max_new_tokens >= 0 && length <= capacity_.context - order.max_new_tokens,
          "asked for more tokens than the context holds");
-  expect(std::all_of(order->prompt, order->prompt + length, is_token), "gave a token outside the vocabulary");
-  expect(order->probe_position < 0 || (order->probe_position < length && is_token(order->probe_token)),
+  expect(std::all_of(order.prompt, order.prompt + length, is_token), "gave a token outside the vocabulary");
+  expect(order.probe_position < 0 || (order.probe_position < length && is_token(order.probe_token)),
          "probed outside its prompt or the vocabulary");
-  expect(order->beams >= 1 && order->beams <= capacity_.beams, "asked for more beams than were planned");
-  expect(order->temperature == 0 || (order->temperature > 0 && order->beams == 1), "sampled with several beams");
-  expect(order->keep_attention == 0 || (capacity_.alignment && order->beams == 1), "asked for unplanned attention");
-  requests_[id].search.start(id, *order);
+  expect(order.beams >= 1 && order.beams <= capacity_.beams, "asked for more beams than were planned");
+  expect(order.temperature == 0 || (order.temperature > 0 && order.beams == 1), "sampled with several beams");
+  expect(order.keep_attention == 0 || (capacity_.alignment && order.beams == 1), "asked for unplanned attention");
+  requests_[id].search.start(id, order);
 }
 
 void SpeechEngine::finish(RequestId id, Outcome outcome) {

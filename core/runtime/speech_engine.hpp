@@ -99,7 +99,8 @@ class SpeechEngine {
   kernels::SelectRule rule_for(const Chunk& chunk);
   void conclude_search(RequestId id);
   void deliver(RequestId id, const plimsoll_event& first_event, MediaCache::Entry window = {});
-  void start_search(RequestId id, const plimsoll_decode* order);
+  void emit(RequestId id, const plimsoll_segment& segment);
+  void start_search(RequestId id, const plimsoll_decode& order);
   void finish(RequestId id, Outcome outcome);
   double seconds(int64_t samples) const { return static_cast<double>(samples) / spec_.window.sample_rate; }
 

@@ -209,6 +209,8 @@ void load_vector(const VectorSlot& slot, const Checkpoint* checkpoint, std::span
     const auto read = [&](int64_t row, int64_t rows) {
       reader.seek(row);
       reader.read(staging.first(rows));
+      if (part.offset == 0) return;
+      for (float& value : staging.first(rows)) value += part.offset;
     };
     const auto clear = [&] { std::ranges::fill(staging.first(piece_rows), 0.0F); };
     deal(part, {piece_rows, checkpoint != nullptr, read, clear}, device, [&](const Hand& hand) {

@@ -72,7 +72,7 @@ class WorstCaseDriver {
 void run_worst_case(DescribedModel& model, const Capacity& capacity, kernels::Device& device,
                     const Checkpoint* checkpoint, const audio::AudioDecoder& decoder,
                     const std::function<void(const char* stage)>& reached) {
-  const Driver driver(sdk::driver_table<WorstCaseDriver>(), model.config, nullptr);
+  const Driver driver(sdk::detail::driver_table<WorstCaseDriver>(), model.config, nullptr);
   model.spec.driver_state_bytes = std::max(model.spec.driver_state_bytes, driver.state_bytes());
   MediaCache cache(capacity.media_cache_bytes);
   SpeechEngine engine(model.spec, capacity, device, checkpoint, driver, cache);

@@ -13,6 +13,7 @@
 namespace plimsoll::sdk {
 
 // A place in one of a checkpoint's JSON files. Reading it as the wrong type throws, naming the file and the key.
+// It lasts only for the call that was given the files.
 class Config {
  public:
   Config(const plimsoll_files& files, std::string file) : files_(&files), file_(std::move(file)) {}
@@ -29,6 +30,9 @@ class Config {
   bool present() const { return get().kind != PLIMSOLL_ABSENT && !is_null(); }
   bool is_null() const { return get().kind == PLIMSOLL_NULL; }
   bool is_list() const { return get().kind == PLIMSOLL_LIST; }
+
+  // This place if it is present, or else another.
+  Config otherwise(const Config& other) const { return present() ? *this : other; }
 
   int64_t integer(int64_t least, int64_t most) const {
     const plimsoll_datum value = get();

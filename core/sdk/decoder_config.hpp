@@ -44,6 +44,9 @@ struct DecoderDefaults {
   int64_t heads = 32;
   double epsilon = 1e-6;
   double rope_theta = 10'000;
+  bool tied = false;
+  std::string_view activation_key = "hidden_act";
+  std::string_view activation = "silu";
 };
 
 struct DecoderConfig {
@@ -58,16 +61,15 @@ struct DecoderConfig {
   std::vector<int64_t> sliding_windows;  // For each layer; 0 for none.
 };
 
-// Leaves biases, norms of heads and sliding windows off, for the plugin to set.
-inline DecoderConfig read_decoder_config(const Config& json, const DecoderDefaults& defaults,
-                                         std::initializer_list<RopeScaling> own_scalings = {}) {
+// Leaves rotary positions, biases, norms of heads and sliding windows off, for the plugin to set.
+inline DecoderConfig read_decoder_shape(const Config& json, const DecoderDefaults& defaults) {
   DecoderConfig c{.vocabulary = json["vocab_size"].integer_or(defaults.vocabulary, 2, kMaxVocabulary),
                   .width = json["hidden_size"].integer_or(defaults.width, 8, kMaxWidth),
                   .layers = json["num_hidden_layers"].integer_or(defaults.layers, 1, kMaxLayers),
                   .epsilon = read_epsilon(json["rms_norm_eps"], defaults.epsilon),
-                  .tied = json["tie_word_embeddings"].flag_or(false),
+                  .tied = json["tie_word_embeddings"].flag_or(defaults.tied),
                   .mlp = {.hidden = json["intermediate_size"].integer_or(defaults.hidden, 1, kMaxHidden),
-                          .activation = read_activation(json["hidden_act"], "silu")}};
+                          .activation = read_activation(json[defaults.activation_key], defaults.activation)}};
   c.sliding_windows.resize(c.layers);
 
   AttentionShape& shape = c.attention;
@@ -79,15 +81,28 @@ inline DecoderConfig read_decoder_config(const Config& json, const DecoderDefaul
   shape.head_width =
       json["head_dim"].integer_or(defaults.head_width == 0 ? c.width / shape.heads : defaults.head_width, 2, 4096);
   if (shape.head_width < 2) json["num_attention_heads"].reject("is too many for hidden_size");
-  const int64_t context = json["max_position_embeddings"].integer_or(defaults.context, 2, kMaxContext);
-  shape.rope = read_rope(json, shape.head_width, context, own_scalings, defaults.rope_theta);
-  c.context = shape.rope.context;
+  c.context = json["max_position_embeddings"].integer_or(defaults.context, 2, kMaxContext);
+  return c;
+}
+
+// The same, with the rotary positions that all layers share.
+inline DecoderConfig read_decoder_config(const Config& json, const DecoderDefaults& defaults,
+                                         std::initializer_list<RopeScaling> own_scalings = {}) {
+  DecoderConfig c = read_decoder_shape(json, defaults);
+  const Config parameters = rope_parameters(json);
+  if (parameters.has_keys() && (parameters["full_attention"].present() || parameters["sliding_attention"].present())) {
+    parameters.reject("must be the same for every type of layer");
+  }
+  const double theta = read_theta(parameters["rope_theta"].otherwise(json["rope_theta"]), defaults.rope_theta);
+  c.attention.rope = read_rope({json, parameters, theta}, c.attention.head_width, c.context, own_scalings);
+  c.context = c.attention.rope.context;
   return c;
 }
 
 struct SlidingWindow {
   int64_t tokens = 0;  // 0 for none.
   int64_t first_layer = 0;
+  int64_t full_every = 0;  // Above 0, the last of each run of so many layers has no window.
 };
 
 inline int64_t read_window_tokens(const Config& json) {
@@ -101,14 +116,15 @@ inline SlidingWindow read_upper_window(const Config& json, int64_t usual_first_l
   return {read_window_tokens(json), json["max_window_layers"].integer_or(usual_first_layer, 0, INT32_MAX)};
 }
 
-// The window of each layer. `layer_types`, if it is there, overrules `window.first_layer`.
+// The window of each layer. `layer_types`, if it is there, overrules `first_layer` and `full_every`.
 inline std::vector<int64_t> read_sliding_windows(const Config& json, int64_t layers, const SlidingWindow& window) {
   const Config types = json["layer_types"];
   if (types.present() && types.length() != layers) types.reject("must have an entry for each of num_hidden_layers");
   std::vector<int64_t> windows(layers);
   for (int64_t i = 0; i < layers; ++i) {
-    const std::string type(
-        types[i].text_or(window.tokens > 0 && i >= window.first_layer ? "sliding_attention" : "full_attention"));
+    const bool ends_run = window.full_every > 0 && (i + 1) % window.full_every == 0;
+    const bool slides = window.tokens > 0 && i >= window.first_layer && !ends_run;
+    const std::string type(types[i].text_or(slides ? "sliding_attention" : "full_attention"));
     if (type == "full_attention") continue;
     if (type != "sliding_attention")
       types[i].reject("is \"" + type + "\", but must be full_attention or sliding_attention");

@@ -72,9 +72,12 @@ inline Action finish(std::string_view language) {
   return {.size = sizeof(Action), .kind = PLIMSOLL_FINISH, .language = to_text(language)};
 }
 
+namespace detail {
+
 template <class Driver>
 const plimsoll_driver& driver_table() {
   static_assert(std::is_trivially_destructible_v<Driver>, "a driver owns nothing outside its planned storage");
+  static_assert(alignof(Driver) <= 64, "a driver's storage is aligned to 64");
   using Shared = typename Driver::Shared;
   static const plimsoll_driver table{
       .size = sizeof(plimsoll_driver),
@@ -108,4 +111,5 @@ const plimsoll_driver& driver_table() {
   return table;
 }
 
+}  // namespace detail
 }  // namespace plimsoll::sdk

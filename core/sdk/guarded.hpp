@@ -3,7 +3,7 @@
 #include <exception>
 #include <string>
 
-namespace plimsoll::sdk {
+namespace plimsoll::sdk::detail {
 
 // Turns an exception into the message that the boundary expects.
 template <class Work>
@@ -15,7 +15,9 @@ const char* guarded(Work work) noexcept {
   } catch (const std::exception& error) {
     message = error.what();
     return message.c_str();
+  } catch (...) {
+    return "the plugin threw what is no std::exception";
   }
 }
 
-}  // namespace plimsoll::sdk
+}  // namespace plimsoll::sdk::detail

@@ -86,6 +86,8 @@ class Canvas {
   const plimsoll_canvas* table_;
 };
 
+namespace detail {
+
 // One number serves all channels.
 inline std::array<float, 3> read_channels(const Config& key, std::array<float, 3> values, double least) {
   if (!key.present()) return values;
@@ -95,6 +97,8 @@ inline std::array<float, 3> read_channels(const Config& key, std::array<float, 3
   }
   return values;
 }
+
+}  // namespace detail
 
 // What all of transformers' image processors have.
 struct PixelSettings {
@@ -110,11 +114,13 @@ inline PixelSettings read_pixel_settings(const Config& json, const PixelSettings
   scale.rescale =
       json["do_rescale"].flag_or(true) ? json["rescale_factor"].real_or(defaults.scale.rescale, 1e-6, 1e6) : 1;
   if (json["do_normalize"].flag_or(true)) {
-    scale.mean = read_channels(json["image_mean"], defaults.scale.mean, -1e6);
-    scale.deviation = read_channels(json["image_std"], defaults.scale.deviation, 1e-6);
+    scale.mean = detail::read_channels(json["image_mean"], defaults.scale.mean, -1e6);
+    scale.deviation = detail::read_channels(json["image_std"], defaults.scale.deviation, 1e-6);
   }
   return settings;
 }
+
+namespace detail {
 
 template <class Processor>
 const plimsoll_arranger& arranger_table() {
@@ -130,4 +136,5 @@ const plimsoll_arranger& arranger_table() {
   return table;
 }
 
+}  // namespace detail
 }  // namespace plimsoll::sdk

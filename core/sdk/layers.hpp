@@ -16,6 +16,8 @@ struct AttentionShape {
   Bias input_bias = Bias::none;  // Of the queries, keys and values.
   Bias output_bias = Bias::none;
   double head_norm_epsilon = 0;  // Above 0, each head of the queries and keys is normalised before it is turned.
+  double head_norm_offset = 0;   // Added to the weights of those norms.
+  double scale = 0;              // As in Scoring.
 };
 
 // Causal attention with rotary positions and grouped queries.
@@ -24,14 +26,14 @@ inline Value attention(const Value& x, const Weights& w, const AttentionShape& s
   Value keys = linear(x, w["k_proj"], shape.kv_heads * shape.head_width, shape.input_bias);
   const Value values = linear(x, w["v_proj"], shape.kv_heads * shape.head_width, shape.input_bias);
   if (shape.head_norm_epsilon > 0) {
-    queries = grouped_rms_norm(queries, w["q_norm"], shape.head_norm_epsilon, shape.head_width);
-    keys = grouped_rms_norm(keys, w["k_norm"], shape.head_norm_epsilon, shape.head_width);
+    queries = grouped_rms_norm(queries, w["q_norm"], shape.head_norm_epsilon, shape.head_width, shape.head_norm_offset);
+    keys = grouped_rms_norm(keys, w["k_norm"], shape.head_norm_epsilon, shape.head_width, shape.head_norm_offset);
   }
   w.ignore("rotary_emb.inv_freq");  // Older checkpoints keep the frequencies, which the config gives.
   const Value angles = rotary_angles(positions(x), shape.rope.frequencies, shape.rope.scale, shape.rope.axes);
   queries = rotate(queries, angles, shape.heads);
   keys = rotate(keys, angles, shape.kv_heads);
-  const Value attended = self_attention(queries, keys, values, shape.heads, {.sliding_window = sliding_window});
+  const Value attended = self_attention(queries, keys, values, shape.heads, {shape.scale, sliding_window});
   return linear(attended, w["o_proj"], x.width, shape.output_bias);
 }
 

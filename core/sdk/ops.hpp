@@ -183,13 +183,16 @@ inline Value layer_norm(const Value& x, const Weights& weights, double epsilon) 
   return {x.record("layer_norm", {x.id, scale, shift}, {real("epsilon", epsilon)}), x.width};
 }
 
-// Normalises each run of `group_width` columns, such as a head, by itself. All runs share the weights.
-inline Value grouped_rms_norm(const Value& x, const Weights& weights, double epsilon, int64_t group_width) {
-  return {x.record("rms_norm", {x.id, weights.tensor("weight", {group_width})}, {real("epsilon", epsilon)}), x.width};
+// Normalises each run of `group_width` columns, such as a head, by itself. All runs share the weights, to each of
+// which `offset` is added.
+inline Value grouped_rms_norm(const Value& x, const Weights& weights, double epsilon, int64_t group_width,
+                              double offset = 0) {
+  const plimsoll_handle scale = weights.tensor("weight", {group_width});
+  return {x.record("rms_norm", {x.id, scale}, {real("epsilon", epsilon), real("offset", offset)}), x.width};
 }
 
-inline Value rms_norm(const Value& x, const Weights& weights, double epsilon) {
-  return grouped_rms_norm(x, weights, epsilon, x.width);
+inline Value rms_norm(const Value& x, const Weights& weights, double epsilon, double offset = 0) {
+  return grouped_rms_norm(x, weights, epsilon, x.width, offset);
 }
 
 // A patch is at (0, y, x) in its item. In the decoder, text is at (p, p, p); the tokens of an item that starts at p are
@@ -227,6 +230,10 @@ inline Value operator+(const Value& left, const Value& right) {
 // Element by element.
 inline Value operator*(const Value& left, const Value& right) {
   return {left.record("multiply", {left.id, right.id}), left.width};
+}
+
+inline Value operator*(const Value& x, double factor) {
+  return {x.record("scale", {x.id}, {real("factor", factor)}), x.width};
 }
 
 struct Scoring {

@@ -5,12 +5,14 @@
 //   PLIMSOLL_PLUGIN_WITH_IMAGES(describe, MyProcessor, "MyModelForConditionalGeneration")
 //
 // where `void describe(sdk::Model&)` records the model, and the names are those of `architectures` in config.json.
+// Whatever has `detail` in its name is not for plugins to use.
 #pragma once
 
 #include "driver.hpp"
 #include "model.hpp"
+#include "own_op.hpp"
 
-namespace plimsoll::sdk {
+namespace plimsoll::sdk::detail {
 
 template <void (*Describe)(Model&)>
 const char* describe_through(const plimsoll_recorder* recorder) {
@@ -20,24 +22,25 @@ const char* describe_through(const plimsoll_recorder* recorder) {
   });
 }
 
-}  // namespace plimsoll::sdk
+}  // namespace plimsoll::sdk::detail
 
-#define PLIMSOLL_PLUGIN_ENTRY(describe, driver, arranger, ...)                       \
-  extern "C" const plimsoll_plugin* plimsoll_plugin_entry() {                        \
-    static const char* const architectures[] = {__VA_ARGS__, nullptr};               \
-    static const plimsoll_plugin plugin{sizeof(plimsoll_plugin),                     \
-                                        PLIMSOLL_ABI_VERSION,                        \
-                                        architectures,                               \
-                                        ::plimsoll::sdk::describe_through<describe>, \
-                                        driver,                                      \
-                                        arranger};                                   \
-    return &plugin;                                                                  \
+#define PLIMSOLL_DETAIL_ENTRY(describe, driver, arranger, ...)                               \
+  extern "C" const plimsoll_plugin* plimsoll_plugin_entry() {                                \
+    static const char* const architectures[] = {__VA_ARGS__, nullptr};                       \
+    static const plimsoll_plugin plugin{sizeof(plimsoll_plugin),                             \
+                                        PLIMSOLL_ABI_VERSION,                                \
+                                        PLIMSOLL_ABI_REVISION,                               \
+                                        architectures,                                       \
+                                        ::plimsoll::sdk::detail::describe_through<describe>, \
+                                        driver,                                              \
+                                        arranger};                                           \
+    return &plugin;                                                                          \
   }
 
-#define PLIMSOLL_PLUGIN(describe, ...) PLIMSOLL_PLUGIN_ENTRY(describe, nullptr, nullptr, __VA_ARGS__)
+#define PLIMSOLL_PLUGIN(describe, ...) PLIMSOLL_DETAIL_ENTRY(describe, nullptr, nullptr, __VA_ARGS__)
 
 #define PLIMSOLL_PLUGIN_WITH_DRIVER(describe, Driver, ...) \
-  PLIMSOLL_PLUGIN_ENTRY(describe, &::plimsoll::sdk::driver_table<Driver>(), nullptr, __VA_ARGS__)
+  PLIMSOLL_DETAIL_ENTRY(describe, &::plimsoll::sdk::detail::driver_table<Driver>(), nullptr, __VA_ARGS__)
 
 #define PLIMSOLL_PLUGIN_WITH_IMAGES(describe, Processor, ...) \
-  PLIMSOLL_PLUGIN_ENTRY(describe, nullptr, &::plimsoll::sdk::arranger_table<Processor>(), __VA_ARGS__)
+  PLIMSOLL_DETAIL_ENTRY(describe, nullptr, &::plimsoll::sdk::detail::arranger_table<Processor>(), __VA_ARGS__)

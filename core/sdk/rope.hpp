@@ -53,11 +53,6 @@ inline float rope_period(double theta, size_t pair, size_t pairs) {
   return static_cast<float>(std::pow(double{static_cast<float>(theta)}, double{exponent}));
 }
 
-inline void stretch_all_waves(const RopeConfig& config, Rope& rope) {
-  const auto factor = static_cast<float>(config.factor());
-  for (float& frequency : rope.frequencies) frequency /= factor;
-}
-
 // Waves that turn fewer than `low_freq_factor` times in the original context are stretched, those that turn more than
 // `high_freq_factor` times are kept, and those between are blended.
 inline void stretch_long_waves(const RopeConfig& config, Rope& rope) {
@@ -72,6 +67,13 @@ inline void stretch_long_waves(const RopeConfig& config, Rope& rope) {
     const float kept = std::clamp((turns - static_cast<float>(low)) / static_cast<float>(high - low), 0.0F, 1.0F);
     frequency = (1 - kept) * frequency / factor + kept * frequency;
   }
+}
+
+namespace detail {
+
+inline void stretch_all_waves(const RopeConfig& config, Rope& rope) {
+  const auto factor = static_cast<float>(config.factor());
+  for (float& frequency : rope.frequencies) frequency /= factor;
 }
 
 inline double yarn_scale(const Config& parameters, double factor) {
@@ -111,20 +113,20 @@ inline void stretch_by_yarn(const RopeConfig& config, Rope& rope) {
   rope.context = std::clamp(static_cast<int64_t>(original * factor), rope.context, kMaxContext);
 }
 
+}  // namespace detail
+
+inline double read_theta(const Config& key, double fallback) { return key.real_or(fallback, 2, 1e15); }
+
+// `rope_parameters`, or the older `rope_scaling`.
 inline Config rope_parameters(const Config& json) {
   return json[json["rope_scaling"].has_keys() ? "rope_scaling" : "rope_parameters"];
 }
 
-// Reads `rope_parameters`, or the older `rope_scaling` and `rope_theta`. `own_scalings` are a family's own methods.
-inline Rope read_rope(const Config& json, int64_t head_width, int64_t context,
-                      std::initializer_list<RopeScaling> own_scalings = {}, double usual_theta = 10'000) {
-  const Config parameters = rope_parameters(json);
-  if (parameters.has_keys() && (parameters["full_attention"].present() || parameters["sliding_attention"].present())) {
-    parameters.reject("must be the same for every type of layer");
-  }
-  const auto setting = [&](std::string_view key) { return parameters[key].present() ? parameters[key] : json[key]; };
-  const RopeConfig config{json, parameters, setting("rope_theta").real_or(usual_theta, 2, 1e15)};
-  const Config share = setting("partial_rotary_factor");
+// Reads one set of parameters, wherever config.json has it. `own_scalings` are a family's own methods.
+inline Rope read_rope(const RopeConfig& config, int64_t head_width, int64_t context,
+                      std::initializer_list<RopeScaling> own_scalings = {}) {
+  const Config& parameters = config.parameters;
+  const Config share = parameters["partial_rotary_factor"].otherwise(config.model["partial_rotary_factor"]);
   const auto turned = static_cast<size_t>(static_cast<double>(head_width) * share.real_or(1, 0, 1));
   if (share.present() && (turned == 0 || turned % 2 != 0)) share.reject("must leave an even number of columns to turn");
 
@@ -132,10 +134,10 @@ inline Rope read_rope(const Config& json, int64_t head_width, int64_t context,
   for (size_t pair = 0; pair < turned / 2; ++pair)
     rope.frequencies[pair] = 1 / rope_period(config.theta, pair, turned / 2);
 
-  const Config type = parameters[parameters["rope_type"].present() ? "rope_type" : "type"];
+  const Config type = parameters["rope_type"].otherwise(parameters["type"]);
   const std::string name(type.text_or("default"));
   if (name == "default") return rope;
-  std::vector<RopeScaling> scalings{{"linear", stretch_all_waves}, {"yarn", stretch_by_yarn}};
+  std::vector<RopeScaling> scalings{{"linear", detail::stretch_all_waves}, {"yarn", detail::stretch_by_yarn}};
   for (const RopeScaling& scaling : own_scalings) scalings.push_back(scaling);
   std::string known = "default";
   for (const RopeScaling& scaling : scalings) {

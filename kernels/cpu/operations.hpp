@@ -46,6 +46,7 @@ inline constexpr int64_t kManyRows = 4 * kTileRows + 1;
 int64_t workspace_bytes(const Linear& op, int threads);
 int64_t workspace_bytes(const Attention& op, int threads);
 int64_t workspace_bytes(const Select& op, int threads);
+int64_t workspace_bytes(const MapRows& op, int threads);
 
 void load_rows(const Context& context, const Matrix& matrix, int64_t first_row, std::span<const float> values);
 void load_coded_rows(const Context& context, const Matrix& matrix, int64_t first_row, const CodedRows& rows);
@@ -58,6 +59,7 @@ void run(const Context& context, const RotaryAngles& op);
 void run(const Context& context, const Rotate& op);
 void run(const Context& context, const Add& op);
 void run(const Context& context, const Activate& op);
+void run(const Context& context, const MapRows& op);
 void run(const Context& context, const GatherRows& op);
 void run(const Context& context, const StoreKv& op);
 void run(const Context& context, const CopyPage& op);

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "kernels/cpu/operations.hpp"
+#include "kernels/row_function.hpp"
 
 namespace plimsoll::kernels::cpu {
 
@@ -58,6 +59,18 @@ void run(const Context& context, const Activate& op) {
   for_each_row(context, op.output, [&](int64_t row) {
     context.vectors.activate(row_of(op.input, row), op.output.width, op.activation,
                              op.factor.data ? row_of(op.factor, row) : nullptr, row_of(op.output, row));
+  });
+}
+
+int64_t workspace_bytes(const MapRows& op, int threads) {
+  return std::min<int64_t>(threads, op.output.count) * op.function->workspace_bytes();
+}
+
+// What a row costs is not known, so each is a task.
+void run(const Context& context, const MapRows& op) {
+  context.pool.run(op.output.count, [&](ThreadPool::Worker& worker) {
+    std::byte* workspace = context.workspace + worker.index() * op.function->workspace_bytes();
+    while (const auto row = worker.next_task()) op.function->compute(op, *row, workspace);
   });
 }
 

@@ -143,6 +143,7 @@ class CudaDevice final : public Device {
   void dispatch(const Context& context, const Linear& op) { products_->run(context, op); }
   void dispatch(const Context& context, const SumShards& op) { collectives_->run(context, op); }
   void dispatch(const Context& context, const JoinShards& op) { collectives_->run(context, op); }
+  static void dispatch(const Context&, const MapRows&) { fail("an own op of a plugin", "it runs only on the CPU"); }
   static void dispatch(const Context& context, const auto& op) { cuda::run(context, op); }
 
   std::unique_ptr<Sizing> sizing_;

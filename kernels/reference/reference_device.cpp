@@ -6,6 +6,7 @@
 
 #include "kernels/host_access.hpp"
 #include "kernels/reference/operations.hpp"
+#include "kernels/row_function.hpp"
 
 namespace plimsoll::kernels {
 namespace {
@@ -14,7 +15,10 @@ class ReferenceSizing final : public Sizing {
  public:
   int64_t matrix_bytes(const Matrix& matrix) const override { return reference::matrix_bytes(matrix); }
   int64_t cache_bytes(const KvCache& cache) const override { return reference::cache_bytes(cache); }
-  int64_t workspace_bytes(const Op& /*op*/) const override { return 0; }
+  int64_t workspace_bytes(const Op& op) const override {
+    const auto* map = std::get_if<MapRows>(&op);
+    return map != nullptr ? map->function->workspace_bytes() : 0;
+  }
   int64_t host_overhead_bytes() const override { return 0; }
 };
 
@@ -43,11 +47,16 @@ class ReferenceDevice final : public Device {
     std::copy_n(pointer_to<const std::byte>(from), to.size(), to.begin());
   }
 
-  void run(const Op& op, Address /*workspace*/) override {
-    std::visit([](const auto& chosen) { reference::run(chosen); }, op);
+  void run(const Op& op, Address workspace) override {
+    std::visit([&](const auto& chosen) { dispatch(chosen, pointer_to<std::byte>(workspace)); }, op);
   }
 
  private:
+  static void dispatch(const MapRows& op, std::byte* workspace) {
+    for (int64_t row = 0; row < op.output.count; ++row) op.function->compute(op, row, workspace);
+  }
+  static void dispatch(const auto& op, std::byte* /*workspace*/) { reference::run(op); }
+
   struct alignas(kAlignmentBytes) Line {
     std::array<std::byte, kAlignmentBytes> bytes{};
   };

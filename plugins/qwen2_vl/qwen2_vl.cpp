@@ -33,7 +33,7 @@ bool is_2_5(const sdk::Config& model) {
 sdk::Rope read_patch_rope(const sdk::Config& json, int64_t head_width) {
   const sdk::Config type = json["rope_parameters"]["rope_type"];
   if (type.text_or("axial") != "axial" && type.text_or("") != "default") type.reject("must be axial");
-  const double theta = json["rope_parameters"]["rope_theta"].real_or(10'000, 2, 1e15);
+  const double theta = read_theta(json["rope_parameters"]["rope_theta"], 10'000);
   const auto pairs = static_cast<size_t>(head_width / 4);
   if (pairs == 0) json["num_heads"].reject("is too many for the width of the encoder");
   sdk::Rope rope;

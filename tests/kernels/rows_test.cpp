@@ -54,6 +54,15 @@ TEST(Reference, ActivationsAreThoseOfPyTorch) {
 class RowOp : public CpuTest {};
 PLIMSOLL_ON_EACH_INSTRUCTION_SET(RowOp);
 
+TEST_P(RowOp, OneRowOfFactorsServesEveryRow) {
+  const auto multiply = [](Rig rig) {
+    const Rows factors{rig.upload(Floats{2, -3}), 3, 2, 0};
+    return rig.output_of(Activate{rig.rows({1, 2, 3, 4, 5, 6}, 2), Activation::none, rig.blank_rows(3, 2), factors});
+  };
+  EXPECT_EQ(multiply(Rig()), (Floats{2, -6, 6, -12, 10, -18}));
+  EXPECT_EQ(multiply(cpu()), multiply(Rig()));
+}
+
 TEST_P(RowOp, RmsNormMatchesTheReferenceAndAHeadStandsAlone) {
   for (const auto [group, width] : {std::array<int64_t, 2>{1, 1}, {13, 39}, {128, 512}, {4099, 4099}}) {
     for (const float bound : {1e-4F, 1.0F, 3e4F}) {

@@ -54,14 +54,14 @@ inline void describe_toy_text(sdk::Model& model) {
 template <void (*Describe)(sdk::Model&) = describe_toy>
 ModelSpec record_toy() {
   const plimsoll_driver driver{.size = sizeof(plimsoll_driver), .state_bytes = 1024};
-  const plimsoll_plugin plugin{.describe = sdk::describe_through<Describe>, .driver = &driver};
+  const plimsoll_plugin plugin{.describe = sdk::detail::describe_through<Describe>, .driver = &driver};
   return record_model(plugin, {});
 }
 
 // The same for a model with no encoder, and so no driver.
 template <void (*Describe)(sdk::Model&) = describe_toy_text>
 ModelSpec record_toy_text() {
-  return record_model({.describe = sdk::describe_through<Describe>}, {});
+  return record_model({.describe = sdk::detail::describe_through<Describe>}, {});
 }
 
 }  // namespace plimsoll::testing

@@ -1,10 +1,2 @@
-plimsoll_test(graph plimsoll_graph)
-
-add_library(future_plugin MODULE future_plugin.c)
-add_library(not_a_plugin MODULE future_plugin.c)
-target_compile_definitions(not_a_plugin PRIVATE plimsoll_plugin_entry=another_entry)
-foreach(library future_plugin not_a_plugin)
-  target_link_libraries(${library} PRIVATE plimsoll_sdk)
-  set_target_properties(${library} PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
-endforeach()
-add_dependencies(test_graph future_plugin not_a_plugin plugin_whisper)
+plimsoll_test(graph plimsoll_graph plimsoll_cpu plimsoll_reference)
+add_dependencies(test_graph plugin_whisper)

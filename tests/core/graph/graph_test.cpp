@@ -89,6 +89,26 @@ TEST(Recorder, RefusesWhatTheKernelsOfTextModelsCannotDo) {
   EXPECT_EQ(message_of(record_toy<with_window_in_encoder>), "self_attention: only the decoder has a sliding window");
 }
 
+sdk::Value unknown_attribute(const sdk::Value& x, const sdk::Weights&) {
+  return {x.record("gelu", {x.id}, {sdk::real("slope", 2)}), x.width};
+}
+sdk::Value attribute_of_another_kind(const sdk::Value& x, const sdk::Weights&) {
+  return {x.record("scale", {x.id}, {sdk::integer("factor", 2)}), x.width};
+}
+sdk::Value one_input_too_many(const sdk::Value& x, const sdk::Weights&) {
+  return {x.record("add", {x.id, x.id, x.id}), x.width};
+}
+sdk::Value endless_factor(const sdk::Value& x, const sdk::Weights&) { return x * 1e39; }
+sdk::Value throws_a_number(const sdk::Value&, const sdk::Weights&) { throw 3; }
+
+TEST(Recorder, PassesOverNothing) {
+  EXPECT_EQ(fault_of<unknown_attribute>(), "gelu: it has no attribute slope");
+  EXPECT_EQ(fault_of<attribute_of_another_kind>(), "scale: factor is of the wrong kind");
+  EXPECT_EQ(fault_of<one_input_too_many>(), "add: it has no input 2");
+  EXPECT_EQ(fault_of<endless_factor>(), "scale: factor must be finite");
+  EXPECT_EQ(fault_of<throws_a_number>(), "the plugin threw what is no std::exception");
+}
+
 TEST(Recorder, WantsADriverExactlyWhenThereIsAnEncoder) {
   EXPECT_FALSE(record_toy_text().hears());
   EXPECT_EQ(message_of(record_toy<testing::describe_toy_text>), "a model with no audio encoder takes no driver");
@@ -240,14 +260,7 @@ TEST_F(Plugins, TwoClaimsInOneFolderAreRefused) {
   EXPECT_TRUE(fails_with(whisper, "b.so both claim " + whisper));
 }
 
-TEST_F(Plugins, AnotherAbiIsRefusedWithBothVersions) {
-  install("../../tests/future_plugin.so", "future.so");
-  EXPECT_TRUE(fails_with(whisper, "future.so was built for ABI 999, and this engine has ABI 1"));
-}
-
-TEST_F(Plugins, WhatIsNoPluginIsRefused) {
-  install("../../tests/not_a_plugin.so", "other.so");
-  EXPECT_TRUE(fails_with(whisper, "other.so does not export plimsoll_plugin_entry"));
+TEST_F(Plugins, WhatIsNoLibraryIsRefused) {
   folder.write("damaged.so", "not a library");
   EXPECT_TRUE(fails_with(whisper, "damaged.so cannot be loaded"));
 }

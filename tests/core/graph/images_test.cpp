@@ -48,8 +48,8 @@ void describe(sdk::Model& model) {
   step.predict(self_attention(x, x, x, 4), w["head"], 50);
 }
 
-const plimsoll_plugin kPlugin{.describe = sdk::describe_through<describe>,
-                              .arranger = &sdk::arranger_table<Processor>()};
+const plimsoll_plugin kPlugin{.describe = sdk::detail::describe_through<describe>,
+                              .arranger = &sdk::detail::arranger_table<Processor>()};
 
 sdk::Value merged(const sdk::Value& x, const sdk::Weights& w) { return merge_patches(x, 2, w["merge"], 32); }
 

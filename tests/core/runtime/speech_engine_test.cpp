@@ -123,7 +123,7 @@ std::vector<Script> play(std::vector<Script> scripts, const Setup& setup = {}) {
   const testing::ScratchFolder folder;
   ModelFiles files({folder.path()}, {});
   ConfigFiles config(files);
-  const Driver driver(sdk::driver_table<ScriptedDriver>(), config, nullptr);
+  const Driver driver(sdk::detail::driver_table<ScriptedDriver>(), config, nullptr);
   CountingDevice device(setup.plain ? kernels::make_reference_device()
                                     : kernels::make_cpu_device({.threads = setup.threads}));
   CountingDevice::convolutions = 0;

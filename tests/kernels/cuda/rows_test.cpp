@@ -128,6 +128,15 @@ TEST_F(GpuRowOp, ActivationsMatchTheReference) {
   }
 }
 
+TEST_F(GpuRowOp, OneRowOfFactorsServesEveryRow) {
+  for (const int64_t width : {20, 1029}) {
+    expect_reference_output(0, [&](DeviceRig& rig, Layout layout) {
+      return Activate{place(rig, random_floats(5 * width, 1), width, layout), Activation::none,
+                      blank(rig, {5, width}, layout), Rows{rig.upload(random_floats(width, 2)), 5, width, 0}};
+    });
+  }
+}
+
 TEST_F(GpuRowOp, GatherRowsCopiesWithOrWithoutIndices) {
   const std::vector<int32_t> indices = {8, 0, 3, 3, 7};
   for (const int64_t width : {1, 20, 1029}) {
