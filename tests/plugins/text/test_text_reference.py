@@ -2,7 +2,6 @@
 
 import copy
 import json
-import random
 from typing import NamedTuple
 
 import pytest
@@ -10,9 +9,7 @@ import random_text_models
 import safetensors.torch
 import torch
 import transformers
-from generation import Request
-
-MEAN_BOUND = 0.01  # Of the difference in log-probability, at 16 bits.
+from text_reference import MEAN_BOUND, assert_agrees, load_reference, random_prompt, reference_scores, run
 
 
 class Case(NamedTuple):
@@ -93,42 +90,6 @@ def make(folder, case):
     random_text_models.make(folder, case.architecture, case.dtype, **copy.deepcopy(keys))
     write_config(folder, case, keys)
     return folder
-
-
-def load_reference(folder):
-    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-
-
-def random_prompt(length):
-    return random.Random(length).choices(range(256), k=length)
-
-
-def run(generate_probe, folder, prompt, new_tokens=24, **options):
-    """The prompt and its greedy continuation, and the log-probability of each of their tokens but the first."""
-    request = Request(prompt, temperature=0, max_tokens=new_tokens, ignore_eos=True, logprobs=0, prompt_logprobs=0)
-    [answer] = generate_probe.answers(folder, request, **options)
-    [choice] = answer.choices
-    assert len(choice.tokens) == new_tokens
-    scores = [row[0].logprob for row in answer.prompt_logprobs + choice.logprobs]
-    return answer.prompt_tokens + choice.tokens, torch.tensor(scores)
-
-
-def reference_scores(reference, tokens):
-    """The log-probability of each token but the first, and that of the likeliest token in its place."""
-    ids = torch.tensor(tokens)
-    with torch.no_grad():
-        logprobs = reference(ids[None, :-1]).logits[0].log_softmax(-1)
-    return logprobs.gather(1, ids[1:, None])[:, 0], logprobs.max(-1).values
-
-
-def assert_agrees(reference, tokens, scores, new_tokens=24):
-    expected, best = reference_scores(reference, tokens)
-    difference = (scores - expected).abs()
-    print(f"mean difference {difference.mean():.5f}, largest {difference.max():.5f}")
-    assert difference.mean() < MEAN_BOUND
-    assert difference.max() < 10 * MEAN_BOUND
-    # Each generated token is the reference's choice too, or as good as tied with it.
-    assert (best - expected)[-new_tokens:].max() < MEAN_BOUND
 
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
