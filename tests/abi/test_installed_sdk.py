@@ -1,0 +1,37 @@
+"""The built-in plugins need nothing but the installed package."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import pictures
+import sounds
+from engine_process import Engine
+from plugin_project import build_project
+
+PLUGINS = Path(__file__).parents[2] / "plugins"
+PREAMBLE = "cmake_minimum_required(VERSION 3.25)\nproject(outside CXX)\nfind_package(plimsoll REQUIRED)\n"
+
+
+def build_outside(name, installed, folder):
+    source = shutil.copytree(PLUGINS / name, folder / name)
+    (source / "CMakeLists.txt").write_text(PREAMBLE + (source / "CMakeLists.txt").read_text())
+    built = build_project(source, installed, folder / "build")
+    symbols = subprocess.check_output(["nm", "-D", "--defined-only", "-j", built / f"{name}.so"], text=True)
+    assert symbols.split() == ["plimsoll_plugin_entry"]
+    return built
+
+
+def test_whisper(installed, small_model, tmp_path):
+    plugins = build_outside("whisper", installed, tmp_path)
+    flags = ["--word-timestamps", "--seed", 1, sounds.write(tmp_path / "tune.wav", sounds.music(4))]
+    [heard] = Engine(installed).hear(small_model, "--plugin-dir", plugins, *flags)
+    assert heard["segments"][0]["words"] and [heard] == Engine(installed).hear(small_model, *flags)
+
+
+def test_a_vision_model(installed, small_vision_model, tmp_path):
+    plugins = build_outside("idefics3", installed, tmp_path)
+    pictures.noise(100, 80).save(tmp_path / "a.png")
+    flags = ["--image", tmp_path / "a.png", "--prompt", "What?", "--temperature", 0, "--max-tokens", 16]
+    answer = Engine(installed).generate(small_vision_model, "--plugin-dir", plugins, *flags).out
+    assert answer.strip() and answer == Engine(installed).generate(small_vision_model, *flags).out
