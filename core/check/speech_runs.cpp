@@ -162,7 +162,7 @@ void make_room_for_replay(ModelSpec& spec) {
 void replay_speech(Job& job, const ReferenceFile& reference, const LogitSink& sink, const Log& log) {
   const std::vector<int32_t> tokens = reference.tokens();
   const std::vector<float> samples = reference.samples();
-  const Driver driver(sdk::driver_table<Dictation>(), job.model.config, nullptr);
+  const Driver driver(sdk::detail::driver_table<Dictation>(), job.model.config, nullptr);
   Fingerprint unread;
   TappedEngine engine(job, driver, sink, log);
   engine.submit(std::make_unique<Signal>(std::ssize(samples), [&](int64_t position) { return samples[position]; }),

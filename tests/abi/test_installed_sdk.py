@@ -1,13 +1,12 @@
 """The built-in plugins need nothing but the installed package."""
 
 import shutil
-import subprocess
 from pathlib import Path
 
 import pictures
 import sounds
+from cmake_projects import configure, output_of
 from engine_process import Engine
-from plugin_project import build_project
 
 PLUGINS = Path(__file__).parents[2] / "plugins"
 PREAMBLE = "cmake_minimum_required(VERSION 3.25)\nproject(outside CXX)\nfind_package(plimsoll REQUIRED)\n"
@@ -16,8 +15,10 @@ PREAMBLE = "cmake_minimum_required(VERSION 3.25)\nproject(outside CXX)\nfind_pac
 def build_outside(name, installed, folder):
     source = shutil.copytree(PLUGINS / name, folder / name)
     (source / "CMakeLists.txt").write_text(PREAMBLE + (source / "CMakeLists.txt").read_text())
-    built = build_project(source, installed, folder / "build")
-    symbols = subprocess.check_output(["nm", "-D", "--defined-only", "-j", built / f"{name}.so"], text=True)
+    built = folder / "build"
+    configure(source, built, CMAKE_PREFIX_PATH=installed)
+    output_of("cmake", "--build", built, "--parallel", 1)
+    symbols = output_of("nm", "-D", "--defined-only", "-j", built / f"{name}.so")
     assert symbols.split() == ["plimsoll_plugin_entry"]
     return built
 

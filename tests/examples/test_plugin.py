@@ -10,9 +10,10 @@ import pytest
 import random_text_models
 import torch
 import transformers
+from cmake_projects import configure, output_of
 from engine_process import Engine
 from generation import Chat, Request
-from plugin_project import build_project
+from plugin_checks import check, make_reference
 from small_tokenizer import make_tokenizer
 from text_reference import MEAN_BOUND, assert_agrees, load_reference, random_prompt, reference_scores, run
 
@@ -56,7 +57,10 @@ CASES = {
 
 @pytest.fixture(scope="module")
 def plugin(installed, tmp_path_factory):
-    return build_project(Path(__file__).parents[2] / "examples" / "plugin", installed, tmp_path_factory.mktemp("gemma"))
+    folder = tmp_path_factory.mktemp("gemma3")
+    configure(Path(__file__).parents[2] / "examples" / "plugin", folder, CMAKE_PREFIX_PATH=installed)
+    output_of("cmake", "--build", folder)
+    return folder
 
 
 def write_config(folder, keys):
@@ -99,6 +103,12 @@ def test_random_checkpoint(generate_probe, plugin, tmp_path, case):
         write_config(tmp_path, case.shape)
         overlooked, _ = reference_scores(load_reference(tmp_path), tokens)
         assert (scores - overlooked).abs().mean() > 5 * MEAN_BOUND
+
+
+def test_it_passes_the_engines_check(installed, plugin, tmp_path, unsanitized):
+    model = make(tmp_path / "model", {"rope_scaling": LINEAR})
+    reference = make_reference(model, tmp_path / "reference.safetensors")
+    assert check(Engine(installed), plugin, "--model", model, "--reference", reference).results == ["pass"] * 4
 
 
 @pytest.fixture(scope="module", params=["float16", "bfloat16"])
