@@ -1,4 +1,4 @@
-"""Small random checkpoints, on one GPU and on several, against the CPU. It needs only Python's own library."""
+"""Random checkpoints, on one GPU and on several, against the CPU. It needs only Python's own library."""
 
 import json
 import math
@@ -10,18 +10,16 @@ from functools import cache, partial
 from typing import Any
 
 from generation import Answer, Chat, Request, Score, answer_of, fields_of
-from gpu_findings import Finding, Findings, judged
+from gpu_findings import Broke, Finding, Findings, judged
 from gpu_machine import Machine, Run
+from real_sizes import MODELS, folder_of
 
 # Those of tests/e2e/test_gpu_models.py, which gives the reasons. bf16 has three bits fewer than f16.
 LOGPROB_BOUND = 0.04
 BF16_LOGPROB_BOUND = 8 * LOGPROB_BOUND
 LOGIT_BOUND = 5e-3
 LIMITS = {"max_model_len": 256, "max_num_seqs": 4, "max_num_batched_tokens": 64}
-
-
-class Broke(Exception):
-    pass
+REAL_SIZE_OPTIONS = {"max_model_len": 1024, "max_num_batched_tokens": 1024, "load_format": "dummy"}
 
 
 def finished(run: Run) -> Run:
@@ -30,13 +28,14 @@ def finished(run: Run) -> Run:
     return run
 
 
-def requests_for(machine: Machine, sees: bool) -> list[Request]:
+def requests_for(machine: Machine, sees: bool, is_real_size: bool) -> list[Request]:
     """Scores are from before the bias, so both devices take one path, whatever is a near tie."""
     steered: dict[str, Any] = {"temperature": 0, "logit_bias": {70: 100}, "logprobs": 20, "prompt_logprobs": 20}
     if sees:
         chat = Chat([{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": "?"}]}])
         return [Request(chat, [machine.models / "picture.png"], max_tokens=3, **steered)]
     lengths = (5, 1) if machine.is_simulated else (150, 37, 1)
+    lengths += (700,) if is_real_size else ()
     return [
         Request(list(random.Random(n).randbytes(n)), max_tokens=3 + 2 * i, **steered) for i, n in enumerate(lengths)
     ]
@@ -45,11 +44,14 @@ def requests_for(machine: Machine, sees: bool) -> list[Request]:
 @cache
 def scores(machine: Machine, model: str, sees: bool, gpus: int) -> list[list[Score]]:
     options = LIMITS | ({"device": "cuda", "tensor_parallel_size": gpus} if gpus else {"device": "cpu"})
+    is_real_size = model in MODELS
+    options |= REAL_SIZE_OPTIONS if is_real_size else {}
+    requests = requests_for(machine, sees, is_real_size)
     job = {
-        "model": str(machine.models / model),
+        "model": str(folder_of(machine, model) if is_real_size else machine.models / model),
         "options": [(key, str(value)) for key, value in options.items()],
         "together": True,
-        "requests": [fields_of(request, str(machine.scratch)) for request in requests_for(machine, sees)],
+        "requests": [fields_of(request, str(machine.scratch)) for request in requests],
     }
     run = finished(machine.program("generate_probe", stdin=json.dumps(job)))
     answers: list[Answer] = [answer_of(json.loads(line)) for line in run.out.rstrip("\n").split("\n")[1:]]
@@ -106,18 +108,22 @@ COMPARISONS: dict[str, Callable[[Machine, int], tuple[bool, str]]] = {
     "Idefics3": partial(compare_text, model="idefics3", sees=True),
     "Qwen2.5-VL": partial(compare_text, model="qwen2.5-vl", sees=True),
     "Whisper": compare_speech,
+    # The libraries take other kernels for large shapes.
+    "Qwen3-0.6B at its real size": partial(compare_text, model="Qwen3-0.6B"),
 }
 SHARDED = ["Llama", "GPTQ", "Whisper"]
 
 
 def check_models(machine: Machine) -> Findings:
-    """small random checkpoints against the CPU"""
+    """random checkpoints against the CPU"""
     for gpus in (1, 2, 4):
         if gpus > machine.gpus:
             yield Finding("skipped", f"models on {gpus} GPUs", f"this machine shows {machine.gpus}")
             continue
         for name in COMPARISONS if gpus == 1 else SHARDED:
             subject = name if gpus == 1 else f"{name} on {gpus} GPUs"
+            if machine.is_simulated and name.endswith("real size"):
+                continue
             if not machine.seconds_left():
                 yield Finding("skipped", subject, "out of time")
                 continue

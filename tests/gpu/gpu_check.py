@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from check_load import check_load
 from check_memory import check_memory
 from check_models import check_models, run_suite
 from check_ops import check_ops, run_sanitizer
@@ -20,6 +21,7 @@ PARTS = {
     "ops": (check_ops, 4),
     "models": (check_models, 4),
     "memory": (check_memory, 4),
+    "load": (check_load, 3),
     "speed": (measure_speed, 5),
     "sanitizer": (run_sanitizer, 3),
     "suite": (run_suite, 2),

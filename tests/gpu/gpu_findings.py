@@ -15,6 +15,10 @@ class Finding(NamedTuple):
 Findings = Iterator[Finding]
 
 
+class Broke(Exception):
+    """A program under test gave no result."""
+
+
 def judged(is_good: bool, subject: str, detail: str) -> Finding:
     return Finding("passed" if is_good else "FAILED", subject, detail)
 

@@ -9,7 +9,8 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
@@ -103,6 +104,17 @@ class Machine:
         """Runs one of the bundle's programs."""
         variables = self._variables | {"LD_LIBRARY_PATH": self.library_path}
         return self.run([*under, self.bundle / "bin" / name, *arguments], variables, stdin, share)
+
+    @contextmanager
+    def started(self, name: str, *arguments: object, log: Path) -> Iterator[subprocess.Popen[str]]:
+        """One of the bundle's programs, which is killed when the block ends."""
+        command = list(map(str, [self.bundle / "bin" / name, *arguments]))
+        variables = {**os.environ, **self._variables, "LD_LIBRARY_PATH": self.library_path}
+        with log.open("w") as file, subprocess.Popen(command, env=variables, stderr=file, text=True) as process:
+            try:
+                yield process
+            finally:
+                process.kill()
 
     def run(self, command: Sequence[object], variables: Mapping[str, str], stdin: str = "", share: float = 1) -> Run:
         """It has `share` of the time that is left."""

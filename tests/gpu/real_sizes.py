@@ -1,6 +1,7 @@
 """The configurations of the models that are profiled and timed. Their weights are random."""
 
 import json
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +43,9 @@ def folder_of(machine: Machine, name: str) -> Path:
     folder = machine.scratch / name
     folder.mkdir(exist_ok=True)
     (folder / "config.json").write_text(json.dumps(config))
+    # A server needs a tokenizer, and takes one with fewer tokens than the model has.
+    for path in (machine.models / "llama").glob("tokenizer*.json") if "Llama" in name or "Qwen3" in name else ():
+        shutil.copy(path, folder)
     return folder
 
 

@@ -23,7 +23,7 @@ def test_every_part_runs_from_a_bundle_on_simulated_gpus(build, unsanitized):
     assert run.returncode == 0, run.stdout + run.stderr
     assert all(line.startswith("[simulated] ") for line in run.stdout.splitlines() if line)
     assert re.findall(r"skipped  (.*?):", run.stdout) == ["models on 4 GPUs", "compute-sanitizer"]
-    assert "18 passed, 0 failed, 4 measured" in run.stdout
+    assert "19 passed, 0 failed, 4 measured" in run.stdout
     assert run.stdout.count("x transformers'") == 4
 
 
