@@ -9,6 +9,7 @@ import pytest
 import random_text_models
 import random_vision_models
 import sounds
+from coded_checkpoints import AWQ, GPTQ
 from generation import Request
 from gpus import ARE_REAL
 from model_trace import read_trace
@@ -21,8 +22,6 @@ LOGIT_BOUND = 2e-3
 
 GROUPS = [1, 2, 4]
 SMALL = {"max_model_len": 256, "max_num_seqs": 4, "max_num_batched_tokens": 24}
-GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 16, "sym": False}
-AWQ = {"quant_method": "awq", "bits": 4, "group_size": 16, "zero_point": True, "version": "gemm"}
 
 
 def steered(token):

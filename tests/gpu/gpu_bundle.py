@@ -17,14 +17,13 @@ import random_vision_models
 import random_whisper
 import sounds
 import transformers
+from coded_checkpoints import AWQ, GPTQ
 
 ROOT = Path(__file__).resolve().parents[2]
 MOST_BYTES = 60 << 20
 PROGRAMS = ["engine", "test_cuda", "generate_probe", "model_probe"]
 SUPPORT = ["engine_process.py", "generation.py", "published_shapes.py"]
 LEFT_TO_THE_MACHINE = re.compile(r"lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+|cudart|cublas\w*|cudnn\w*|nccl|nv\w+)\.so")
-GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 16, "sym": False, "desc_act": True}
-AWQ = {"quant_method": "awq", "bits": 4, "group_size": 16, "zero_point": True, "version": "gemm"}
 
 
 def copy(source: Path, target: Path) -> None:
@@ -52,7 +51,7 @@ def add_models(folder: Path) -> None:
     random_vision_models.make(folder / "idefics3", "idefics3")
     random_vision_models.make(folder / "qwen2.5-vl", "qwen2_5_vl")
     source = random_text_models.make(folder / "qwen2", "qwen2", "float16", intermediate_size=128)
-    coded_checkpoints.convert(source, folder / "gptq", GPTQ)
+    coded_checkpoints.convert(source, folder / "gptq", GPTQ | {"desc_act": True})
     coded_checkpoints.convert(source, folder / "awq", AWQ)
     heads = {"encoder_attention_heads": 4, "decoder_attention_heads": 4}
     shape = {"d_model": 32, "encoder_layers": 1, "encoder_ffn_dim": 64, "decoder_ffn_dim": 64, "num_mel_bins": 16}

@@ -61,7 +61,7 @@ def test_health_and_version(plain, engine):
 def test_unknown_routes_and_methods(plain):
     missing = ask(plain, head("GET", "/v1/nothing"))
     assert (missing.status, missing.headers["Content-Type"]) == (404, "application/json")
-    assert "/v1/nothing" in missing.message
+    assert "/v1/nothing" in missing.refusal()
     wrong = ask(plain, head("GET", "/v1/completions"))
     assert (wrong.status, wrong.headers["Allow"]) == (405, "POST")
     assert ask(plain, post("/health", {})).status == 405
@@ -102,7 +102,7 @@ def test_a_chunked_body_in_any_pieces(plain, piece_bytes):
             connection.sendall(request[start : start + piece_bytes])
             time.sleep(0.001)
         assert read_reply(connection).json() == plain.http.post("/tokenize", json=PROMPT).json()
-        assert "JSON" in read_reply(connection).message
+        assert "JSON" in read_reply(connection).refusal()
 
 
 def test_a_long_body_behind_the_longest_header(plain):
@@ -112,7 +112,7 @@ def test_a_long_body_behind_the_longest_header(plain):
     assert ask(plain, head("POST", "/tokenize", *fields) + body).status == 200
     fields[1] += "p"
     refused = ask(plain, head("POST", "/tokenize", *fields) + body)
-    assert refused.status == 431 and "16384" in refused.message
+    assert refused.status == 431 and "16384" in refused.refusal()
 
 
 def test_continue_is_sent_only_if_the_body_is_wanted(plain):
@@ -150,7 +150,7 @@ def test_a_bad_request_is_refused_and_closed(plain, name):
     with plain.connect() as connection:
         connection.sendall(request)
         reply = read_reply(connection)
-        assert reply.status == status and cause in reply.message
+        assert reply.status == status and cause in reply.refusal()
         assert has_closed(connection)
 
 
@@ -179,7 +179,7 @@ def test_a_client_that_leaves_frees_everything(plain):
 def test_silence_and_slow_headers(impatient):
     with impatient.connect() as silent, impatient.connect() as slow:
         reply = trickle(slow, head("GET", "/health", "A: " + "b" * 1000))
-        assert reply.status == 408 and "headers" in reply.message
+        assert reply.status == 408 and "headers" in reply.refusal()
         assert has_closed(silent)
 
 
@@ -188,7 +188,7 @@ def test_a_fast_start_buys_no_slow_upload(impatient):
     with begin_upload(impatient, "/tokenize", 600_000) as connection:
         connection.sendall(b" " * 500_000)
         reply = trickle(connection, b" " * 1000)
-    assert reply.status == 408 and "1000 bytes a second" in reply.message
+    assert reply.status == 408 and "1000 bytes a second" in reply.refusal()
     impatient.wait_until_idle()
 
 
@@ -224,7 +224,7 @@ def test_a_full_server_refuses_work_and_passes_its_probes(narrow, sockets):
     uploads = [sockets(begin_upload(narrow, "/tokenize", len(BODY))) for _ in range(4)]
     size = 5_000_000
     refused = ask(narrow, head("POST", "/tokenize", f"Content-Length: {size}") + bytes(size))
-    assert (refused.status, refused.headers["Retry-After"]) == (503, "1") and "4 connections" in refused.message
+    assert (refused.status, refused.headers["Retry-After"]) == (503, "1") and "4 connections" in refused.refusal()
 
     silent = [sockets(narrow.connect()) for _ in range(60)]
     assert ask(narrow, head("GET", "/health")).status == 200

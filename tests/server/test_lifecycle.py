@@ -138,7 +138,7 @@ def test_a_signal_lets_open_requests_finish(build, small_text_model, number):
         stop(server, number)
         for request in (head("GET", "/health"), post("/tokenize", {"prompt": "a"})):
             reply = ask(server, request)
-            assert (reply.status, reply.headers["Retry-After"]) == (503, "1") and "shutting down" in reply.message
+            assert (reply.status, reply.headers["Retry-After"]) == (503, "1") and "shutting down" in reply.refusal()
         assert ask(server, head("GET", "/metrics")).status == 200
         upload.sendall(BODY)
         assert read_reply(upload).json()["usage"]["completion_tokens"] == 3
@@ -154,7 +154,7 @@ def test_the_deadline_cancels_what_is_left(build, small_text_model):
     ):
         stop(server)
         reply = read_reply(upload)
-        assert reply.status == 503 and "shutting down" in reply.message
+        assert reply.status == 503 and "shutting down" in reply.refusal()
         assert server.process.wait(PATIENCE_SECONDS) == 0
 
 
@@ -180,9 +180,9 @@ def test_a_step_that_hangs_fails_health_ends_streams_and_exits(build, small_mode
         streamed = pool.submit(read_reply, stream)
         wait_for(lambda: "stopping for a fault" in server.log(), "the fault")
         health = ask(server, head("GET", "/health"))
-        assert health.status == 503 and "step-timeout" in health.message
+        assert health.status == 503 and "step-timeout" in health.refusal()
         assert hung.result().status_code == 500
-        assert streamed.result().events()[-1]["error"]["message"] == health.message
+        assert streamed.result().events()[-1]["error"]["message"] == health.refusal()
         assert server.process.wait(PATIENCE_SECONDS) == 1
 
 

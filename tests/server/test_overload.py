@@ -11,7 +11,8 @@ import deployments
 import pictures
 import pytest
 from answers import answer_in
-from async_http import CHAT, COMPLETIONS, Connection, CutShort, ask, head, post, question
+from async_http import CHAT, COMPLETIONS, Connection, ask, head, post, question
+from http_reply import CutShort
 from server_load import (
     LONG_CONTEXT,
     brief,

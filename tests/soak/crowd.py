@@ -8,8 +8,9 @@ from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable
 
 from answers import answer_in
-from async_http import BadReply, Connection, CutShort, Reply, ask
+from async_http import Connection, ask
 from catalogue import IDLE_SECONDS, Entry
+from http_reply import BadReply, CutShort, Reply
 
 CLIENTS = 200
 HANG_SECONDS = 180

@@ -6,9 +6,10 @@ import time
 from collections import Counter
 from dataclasses import dataclass, field
 
-from async_http import COMPLETIONS, BadReply, ask, post
+from async_http import COMPLETIONS, ask, post
 from catalogue import QUEUE_SECONDS
 from crowd import HANG_SECONDS
+from http_reply import BadReply
 
 OVERLOAD = 10
 # Of the peak's search. The last one keeps a full batch busy.

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from async_http import BadReply, Reply
+from http_reply import BadReply, Reply
 
 
 def joined(earlier: Any, later: Any) -> Any:

@@ -2,13 +2,12 @@
 
 import asyncio
 import base64
-import http.client
-import io
 import json
 import socket
 import struct
-from dataclasses import dataclass
 from typing import Any, Self
+
+from http_reply import Reply
 
 CHAT, COMPLETIONS, TRANSCRIPTIONS = "/v1/chat/completions", "/v1/completions", "/v1/audio/transcriptions"
 BOUNDARY = "a-boundary-that-no-recording-holds"
@@ -39,55 +38,6 @@ def question(text: str, *images: bytes) -> list[dict[str, Any]]:
     urls = [f"data:image/png;base64,{base64.b64encode(image).decode()}" for image in images]
     parts = [*({"type": "image_url", "image_url": {"url": url}} for url in urls), {"type": "text", "text": text}]
     return [{"role": "user", "content": parts if images else text}]
-
-
-class BadReply(Exception):
-    """Neither an answer nor a clear refusal."""
-
-
-class CutShort(BadReply):
-    """The connection ended before the reply did."""
-
-
-@dataclass
-class Reply:
-    status: int
-    headers: http.client.HTTPMessage
-    body: bytes
-
-    @classmethod
-    def parse(cls, received: bytes) -> Self:
-        class Recorded(io.BytesIO):
-            def makefile(self, _mode: str) -> Self:
-                return self
-
-        source: Any = Recorded(received)
-        response = http.client.HTTPResponse(source)
-        try:
-            response.begin()
-            return cls(response.status, response.headers, response.read())
-        except http.client.HTTPException as error:
-            raise CutShort(f"{type(error).__name__} in a reply of {len(received)} bytes: {received[:60]!r}") from None
-
-    @property
-    def is_busy(self) -> bool:
-        return self.status in (429, 503)
-
-    def json(self) -> Any:
-        return json.loads(self.body)
-
-    def refusal(self) -> str:
-        """The message. Raises BadReply unless the error has OpenAI's shape and, if it is for now, says for how long."""
-        try:
-            error = self.json()["error"]
-            is_clear = self.status >= 400 and error["message"] and error.keys() >= {"type", "param", "code"}
-        except (ValueError, KeyError, TypeError):
-            is_clear = False
-        if not is_clear:
-            raise BadReply(f"{self.status} is no clear refusal: {self.body[:200]!r}")
-        if self.is_busy and not self.headers.get("Retry-After", "").isdigit():
-            raise BadReply(f"{self.status} has no Retry-After")
-        return error["message"]
 
 
 class Connection:

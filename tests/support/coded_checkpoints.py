@@ -12,6 +12,8 @@ from typing import Any
 import torch
 from safetensors.torch import load_file, save_file
 
+GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 16, "sym": False, "desc_act": False}
+AWQ = {"quant_method": "awq", "bits": 4, "group_size": 16, "version": "GEMM", "zero_point": True}
 IN_ORDER = [0, 1, 2, 3, 4, 5, 6, 7]
 AWQ_ORDER = [0, 2, 4, 6, 1, 3, 5, 7]
 

@@ -4,35 +4,12 @@ import http.client
 import io
 import json
 import socket
-from dataclasses import dataclass
-from email.message import Message
 from typing import Any
 
+from http_reply import Reply
 from server_process import PATIENCE_SECONDS, Server
 
 CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
-
-
-@dataclass
-class Reply:
-    status: int
-    headers: Message
-    body: bytes
-
-    def json(self) -> Any:
-        return json.loads(self.body)
-
-    @property
-    def message(self) -> str:
-        error = self.json()["error"]
-        assert set(error) == {"message", "type", "param", "code"}
-        return error["message"]
-
-    def events(self) -> list[Any]:
-        """Those of a stream that has ended as it should."""
-        *events, done, rest = self.body.decode().split("\n\n")
-        assert (done, rest) == ("data: [DONE]", "")
-        return [json.loads(event.removeprefix("data: ")) for event in events]
 
 
 class _Unbuffered(io.RawIOBase):

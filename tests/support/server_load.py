@@ -11,7 +11,8 @@ from typing import Any
 
 import pictures
 import sounds
-from async_http import CHAT, COMPLETIONS, TRANSCRIPTIONS, Reply, ask, post, question, upload
+from async_http import CHAT, COMPLETIONS, TRANSCRIPTIONS, ask, post, question, upload
+from http_reply import Reply
 from prometheus_client.parser import text_string_to_metric_families
 from server_process import Server, wait_for
 

@@ -14,8 +14,8 @@ import transformers
 from generation import Request
 from safetensors.torch import load_file, save_file
 
-GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 32, "sym": False, "desc_act": False}
-AWQ = {"quant_method": "awq", "bits": 4, "group_size": 32, "version": "GEMM", "zero_point": True}
+GPTQ = coded_checkpoints.GPTQ | {"group_size": 32}
+AWQ = coded_checkpoints.AWQ | {"group_size": 32}
 TOKENS = random.Random(0).choices(range(3, 250), k=400)
 DOWN = "model.layers.1.mlp.down_proj"
 

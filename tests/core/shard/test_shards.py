@@ -11,10 +11,9 @@ import random_text_models
 import random_vision_models
 import random_whisper
 import torch
+from coded_checkpoints import AWQ, GPTQ
 from safetensors.torch import load_file, save_file
 
-GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 16, "sym": False, "desc_act": False}
-AWQ = {"quant_method": "awq", "bits": 4, "group_size": 16, "version": "GEMM", "zero_point": True}
 # Sums in another order can turn the rounding of a key or a value, which has 11 bits. A misplaced weight costs about 1.
 BOUND = 2**-9
 
