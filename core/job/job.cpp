@@ -20,9 +20,8 @@ namespace {
 
 // Shared libraries, and the stacks of threads.
 constexpr int64_t kTextAddressSpaceBytes = 32 * kMiB;
-// The stacks of a server's own threads, and the page that guards that of each connection.
+// The stacks of a server's own threads.
 constexpr int64_t kServerAddressSpaceBytes = 16 * kMiB;
-constexpr int64_t kGuardBytes = 4 * kKiB;
 
 // What is mapped, and is in no plan because it is never touched.
 int64_t unresident_bytes(const Settings& settings, bool reads_media) {
@@ -30,7 +29,8 @@ int64_t unresident_bytes(const Settings& settings, bool reads_media) {
   if (!settings.serves) return bytes;
   const int64_t connections =
       wanted_connections(settings.server, std::ssize(settings.models), settings.host_memory_bytes.has_value());
-  return bytes + kServerAddressSpaceBytes + connections * (kConnectionStackBytes + kGuardBytes - kTouchedStackBytes);
+  return bytes + kServerAddressSpaceBytes +
+         connections * (kConnectionStackBytes + kStackGuardBytes - kTouchedStackBytes);
 }
 
 MemoryLimit choose_budget(const Settings& settings, bool reads_media,

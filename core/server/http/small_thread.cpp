@@ -16,9 +16,7 @@ constexpr size_t kStackBytes = 4 * kMiB;
 #else
 constexpr size_t kStackBytes = kConnectionStackBytes;
 #endif
-// Never touched. A whole number of pages on every system.
-constexpr size_t kGuardBytes = 64 * kKiB;
-constexpr size_t kMappingBytes = kGuardBytes + kStackBytes;
+constexpr size_t kMappingBytes = kStackGuardBytes + kStackBytes;
 
 void* run(void* work) {
   (*static_cast<std::function<void()>*>(work))();
@@ -31,7 +29,7 @@ SmallThread::SmallThread(std::function<void()> work)
     : work_(std::move(work)),
       mapping_(mmap(nullptr, kMappingBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0)) {
   if (mapping_ == MAP_FAILED) throw std::system_error(errno, std::generic_category(), "cannot map a thread's stack");
-  char* stack = static_cast<char*>(mapping_) + kGuardBytes;
+  char* stack = static_cast<char*>(mapping_) + kStackGuardBytes;
   int error = mprotect(stack, kStackBytes, PROT_READ | PROT_WRITE) == 0 ? 0 : errno;
   if (error == 0) {
     pthread_attr_t attributes;
