@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/graph/own_op.hpp"
+#include "preprocess/audio/audio_decoder.hpp"
 
 namespace plimsoll::recording {
 namespace {
@@ -51,7 +52,9 @@ float score_scale(const OpCall& call, const KvShape& kv) {
 Entry audio_encoder(ModelSpec& spec, const OpCall& call) {
   require(spec.encoder.input == kNoValue, "a model has one encoder");
   const auto field = [&](const char* name, int64_t most) { return static_cast<int>(call.bounded(name, 1, most)); };
-  spec.window = {.sample_rate = field("sample_rate", 192'000),
+  const int64_t sample_rate =
+      call.bounded("sample_rate", audio::AudioDecoder::kMinOutputRate, audio::AudioDecoder::kMaxOutputRate);
+  spec.window = {.sample_rate = static_cast<int>(sample_rate),
                  .fft_size = field("fft_size", 8192),
                  .hop = field("hop", 8192),
                  .bins = field("bins", 1024),

@@ -10,12 +10,6 @@
 #include "preprocess/audio/worst_case_recording.hpp"
 
 namespace plimsoll::audio {
-namespace {
-
-constexpr int kMinOutputRate = 8000;
-constexpr int kMaxOutputRate = 96'000;
-
-}  // namespace
 
 AudioDecoder::AudioDecoder(const std::filesystem::path& module_directory)
     : module_(static_cast<const DecoderModule*>(ffmpeg::load_module(module_directory, kDecoderModuleEntry))) {}

@@ -19,8 +19,9 @@ class AudioDecoder {
   static constexpr int64_t kResidentBytes = int64_t{20} << 20;
   // What it adds for a moment while the constructor runs. Load it before anything large is allocated.
   static constexpr int64_t kLoadingBytes = ffmpeg::kLoadingBytes;
-  // What it adds to the address space.
-  static constexpr int64_t kAddressSpaceBytes = ffmpeg::kAddressSpaceBytes;
+  // The rates that it can resample to.
+  static constexpr int kMinOutputRate = 8000;
+  static constexpr int kMaxOutputRate = 96'000;
 
   // Loads ffmpeg.so from the folder, for the life of the process. Throws std::runtime_error if it cannot.
   explicit AudioDecoder(const std::filesystem::path& module_directory);

@@ -46,7 +46,7 @@ class MeasuredDecoder {
     report("loading_bytes", status_bytes("VmHWM") - resident_bytes_);
     report("mapped_bytes", status_bytes("VmPeak") - mapped_bytes_);
     report("loading_allowance_bytes", AudioDecoder::kLoadingBytes);
-    report("mapped_allowance_bytes", AudioDecoder::kAddressSpaceBytes);
+    report("mapped_allowance_bytes", plimsoll::ffmpeg::kAddressSpaceBytes);
     report("resident_allowance_bytes", AudioDecoder::kResidentBytes);
     std::ofstream("/proc/self/clear_refs") << "5";  // Restarts VmHWM.
     loaded_heap_bytes_ = status_bytes("RssAnon");
