@@ -6,8 +6,8 @@
 #include <deque>
 #include <system_error>
 
-#include "core/transcript/output_files.hpp"
-#include "core/transcript/plain_text.hpp"
+#include "core/support/output_files.hpp"
+#include "core/support/plain_text.hpp"
 #include "core/transcript/spool.hpp"
 
 namespace plimsoll {

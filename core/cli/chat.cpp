@@ -6,9 +6,9 @@
 #include "core/cli/generation.hpp"
 #include "core/cli/prompt_input.hpp"
 #include "core/settings/settings_builder.hpp"
-#include "core/settings/values.hpp"
 #include "core/support/error.hpp"
-#include "core/transcript/plain_text.hpp"
+#include "core/support/plain_text.hpp"
+#include "core/support/strings.hpp"
 
 namespace plimsoll {
 namespace {

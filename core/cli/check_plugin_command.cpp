@@ -9,6 +9,7 @@
 #include "core/cli/profile.hpp"
 #include "core/host/process_memory.hpp"
 #include "core/support/error.hpp"
+#include "core/support/plain_text.hpp"
 
 namespace plimsoll {
 namespace {
@@ -43,7 +44,7 @@ class Report {
     constexpr std::array kWords = {"pass", "FAIL", "skip"};
     std::string text = fmt::format("{}  {:11}", kWords.at(static_cast<size_t>(verdict.result)), name);
     const std::string next_line = "\n" + std::string(text.size(), ' ');
-    for (const char c : printable(verdict.reason)) text += c == '\n' ? next_line : std::string(1, c);
+    for (const char c : with_controls_shown(verdict.reason)) text += c == '\n' ? next_line : std::string(1, c);
     print_result(text + '\n');
   }
 
@@ -96,8 +97,9 @@ ExitCode check_plugin(const Settings& settings, Console& console) {
     const check::LogitChecks checks(settings, console.download_progress(), [&](auto line) { console.note(line); });
     Job& job = checks.job();
     require_checked_plugin(settings, job.model);
-    print_result(printable(fmt::format("{} runs {} as {}\n", job.model.plugin.file.lexically_normal().string(),
-                                       job.model.files.name(), job.model.plugin.architecture)));
+    print_result(
+        with_controls_shown(fmt::format("{} runs {} as {}\n", job.model.plugin.file.lexically_normal().string(),
+                                        job.model.files.name(), job.model.plugin.architecture)));
     report.add("weights", [&] {
       if (settings.load_format == LoadFormat::dummy) return check::skip("load-format is dummy");
       can_load = false;

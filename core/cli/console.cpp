@@ -8,14 +8,9 @@
 #include <system_error>
 
 #include "core/support/bytes.hpp"
+#include "core/support/plain_text.hpp"
 
 namespace plimsoll {
-
-std::string printable(std::string_view text) {
-  std::string shown;
-  for (const char c : text) shown += (c >= 0 && c < ' ' && c != '\n') || c == '\x7f' ? '?' : c;
-  return shown;
-}
 
 void print_result(std::string_view text) {
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
@@ -29,7 +24,8 @@ void Console::note(std::string_view message) {
 
 void Console::error(std::string_view message) {
   bar_.clear();
-  std::fprintf(stderr, "engine: %s\n", printable(message).c_str());
+  // Messages quote names from files and from the command line, which must not steer the terminal.
+  std::fprintf(stderr, "engine: %s\n", with_controls_shown(message).c_str());
 }
 
 DownloadProgress Console::download_progress() {

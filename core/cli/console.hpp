@@ -4,14 +4,11 @@
 #include <string_view>
 
 #include "core/checkpoint/model_files.hpp"
-#include "core/transcript/progress_bar.hpp"
+#include "core/support/progress_bar.hpp"
 
 namespace plimsoll {
 
 enum class ExitCode { done = 0, unreadable = 1, usage = 2, does_not_fit = 3 };
-
-// Messages quote names from files and from the command line, which must not steer the terminal.
-std::string printable(std::string_view text);
 
 // Writes a result to standard output. Throws if it cannot.
 void print_result(std::string_view text);

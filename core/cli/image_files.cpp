@@ -12,7 +12,7 @@
 #include "core/memory/host_layout.hpp"
 #include "core/memory/planner.hpp"
 #include "core/support/error.hpp"
-#include "core/transcript/output_files.hpp"
+#include "core/support/output_files.hpp"
 #include "preprocess/image/image_header.hpp"
 
 namespace plimsoll {

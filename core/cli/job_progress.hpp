@@ -4,7 +4,7 @@
 #include <map>
 #include <optional>
 
-#include "core/transcript/progress_bar.hpp"
+#include "core/support/progress_bar.hpp"
 
 namespace plimsoll {
 

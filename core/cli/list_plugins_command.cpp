@@ -6,6 +6,7 @@
 #include "core/cli/commands.hpp"
 #include "core/graph/described_model.hpp"
 #include "core/memory/image_sizes.hpp"
+#include "core/support/plain_text.hpp"
 
 namespace plimsoll {
 namespace {
@@ -17,8 +18,8 @@ void print_entry(const fs::path& file, const plimsoll_plugin& plugin, std::strin
   const std::string_view tasks = plugin.driver != nullptr     ? "transcription, translation"
                                  : plugin.arranger != nullptr ? "generate, with images"
                                                               : "generate";
-  print_result(printable(fmt::format("{}\n  architectures  {}\n  tasks          {}\n  worst case     {}\n",
-                                     file.lexically_normal().string(), architectures, tasks, worst_case)));
+  print_result(with_controls_shown(fmt::format("{}\n  architectures  {}\n  tasks          {}\n  worst case     {}\n",
+                                               file.lexically_normal().string(), architectures, tasks, worst_case)));
 }
 
 std::string worst_case_of(const plimsoll_plugin& plugin) {

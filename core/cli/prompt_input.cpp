@@ -9,9 +9,9 @@
 #include <cerrno>
 #include <cstdio>
 
-#include "core/settings/values.hpp"
 #include "core/support/error.hpp"
-#include "core/transcript/output_files.hpp"
+#include "core/support/output_files.hpp"
+#include "core/support/strings.hpp"
 
 namespace plimsoll {
 namespace {

@@ -3,10 +3,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cctype>
 #include <stdexcept>
 
 #include "core/sdk/config.hpp"
+#include "core/support/strings.hpp"
 
 namespace plimsoll {
 namespace {
@@ -25,12 +25,6 @@ struct Recipe {
   Names only_endings;  // If there are any, a module is coded only if its name ends in one.
   Names left_out;      // A module is not coded if its name contains one of these.
 };
-
-std::string lower_case(std::string_view text) {
-  std::string lower(text);
-  for (char& c : lower) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return lower;
-}
 
 [[noreturn]] void reject_value(const sdk::Config& key, std::string_view supported) {
   key.reject(fmt::format("is {:?}, and only {} supported", key.text_or("").substr(0, 100), supported));

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/server/http/request_reader.hpp"
-#include "core/transcript/plain_text.hpp"
+#include "core/support/plain_text.hpp"
 
 namespace plimsoll {
 namespace {

@@ -11,8 +11,8 @@
 #include "core/server/error_reply.hpp"
 #include "core/server/openai/json_writer.hpp"
 #include "core/server/openai/routes.hpp"
-#include "core/settings/values.hpp"
-#include "core/transcript/plain_text.hpp"
+#include "core/support/plain_text.hpp"
+#include "core/support/strings.hpp"
 
 namespace plimsoll {
 namespace {

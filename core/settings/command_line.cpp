@@ -11,8 +11,8 @@
 #include "core/settings/schema.hpp"
 #include "core/settings/scope.hpp"
 #include "core/settings/sources.hpp"
-#include "core/settings/values.hpp"
 #include "core/support/error.hpp"
+#include "core/support/strings.hpp"
 
 namespace plimsoll {
 namespace {

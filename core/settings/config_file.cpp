@@ -10,8 +10,8 @@
 #include <utility>
 
 #include "core/settings/config_text.hpp"
-#include "core/settings/values.hpp"
 #include "core/support/error.hpp"
+#include "core/support/strings.hpp"
 
 namespace plimsoll {
 namespace {

@@ -11,8 +11,8 @@
 #include <memory>
 #include <string_view>
 
-#include "core/settings/values.hpp"
 #include "core/support/error.hpp"
+#include "core/support/strings.hpp"
 
 namespace plimsoll {
 namespace {

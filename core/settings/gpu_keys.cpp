@@ -8,6 +8,7 @@
 #include "core/settings/type_makers.hpp"
 #include "core/settings/values.hpp"
 #include "core/support/bytes.hpp"
+#include "core/support/strings.hpp"
 
 namespace plimsoll {
 namespace {

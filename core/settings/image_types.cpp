@@ -7,9 +7,9 @@
 #include <boost/json/serialize.hpp>
 #include <charconv>
 
-#include "core/settings/values.hpp"
 #include "core/support/bytes.hpp"
 #include "core/support/error.hpp"
+#include "core/support/strings.hpp"
 
 namespace plimsoll::value_types {
 namespace {

@@ -11,8 +11,8 @@
 #include "core/settings/gpu_keys.hpp"
 #include "core/settings/settings_builder.hpp"
 #include "core/settings/sources.hpp"
-#include "core/settings/values.hpp"
 #include "core/support/error.hpp"
+#include "core/support/strings.hpp"
 
 namespace plimsoll {
 namespace {

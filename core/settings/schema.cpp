@@ -12,6 +12,7 @@
 #include "core/settings/values.hpp"
 #include "core/settings/vllm_keys.hpp"
 #include "core/support/bytes.hpp"
+#include "core/support/strings.hpp"
 #include "preprocess/image/image_header.hpp"
 
 namespace plimsoll {

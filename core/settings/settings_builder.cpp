@@ -6,8 +6,8 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "core/settings/values.hpp"
 #include "core/support/error.hpp"
+#include "core/support/strings.hpp"
 
 namespace plimsoll {
 namespace {

@@ -9,9 +9,9 @@
 #include "core/settings/scope.hpp"
 #include "core/settings/server_keys.hpp"
 #include "core/settings/settings_builder.hpp"
-#include "core/settings/values.hpp"
 #include "core/settings/vllm_keys.hpp"
 #include "core/support/error.hpp"
+#include "core/support/strings.hpp"
 
 namespace plimsoll {
 namespace {

@@ -10,6 +10,7 @@
 #include "core/settings/values.hpp"
 #include "core/support/bytes.hpp"
 #include "core/support/error.hpp"
+#include "core/support/strings.hpp"
 
 namespace plimsoll::value_types {
 namespace {

@@ -1,10 +1,8 @@
 // Reads single values. Each parser throws a UsageError that says what is wrong; the caller adds where.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <span>
-#include <string>
 #include <string_view>
 
 namespace plimsoll {
@@ -15,14 +13,6 @@ int64_t parse_count(std::string_view text);
 int64_t parse_size(std::string_view text);
 double parse_number(std::string_view text);
 bool parse_boolean(std::string_view text);
-
-// The length of the longest prefix that is valid UTF-8.
-size_t valid_utf8_bytes(std::string_view text);
-std::string lower_case(std::string_view text);
-std::string_view without_outer_spaces(std::string_view text);
-
-// What the user wrote, fit for a message: in quotes, on one line, and cut if it is long.
-std::string excerpt(std::string_view text);
 
 // The one of `names` that is the fewest edits away.
 std::string_view nearest_name(std::string_view text, std::span<const std::string_view> names);

@@ -1,2 +1,1 @@
 plimsoll_library(transcript plimsoll_settings plimsoll_support)
-target_link_libraries(plimsoll_transcript PRIVATE PkgConfig::utf8proc)

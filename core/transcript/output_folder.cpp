@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "core/support/error.hpp"
-#include "core/transcript/output_files.hpp"
+#include "core/support/output_files.hpp"
 
 namespace plimsoll {
 namespace {

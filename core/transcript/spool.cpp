@@ -8,7 +8,7 @@
 #include <cstdlib>
 #include <utility>
 
-#include "core/transcript/output_files.hpp"
+#include "core/support/output_files.hpp"
 
 namespace plimsoll {
 namespace {

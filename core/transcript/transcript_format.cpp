@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/transcript/plain_text.hpp"
+#include "core/support/plain_text.hpp"
 
 namespace plimsoll {
 namespace {

@@ -9,9 +9,9 @@
 #include <system_error>
 
 #include "core/support/error.hpp"
-#include "core/transcript/output_files.hpp"
+#include "core/support/output_files.hpp"
+#include "core/support/plain_text.hpp"
 #include "core/transcript/output_folder.hpp"
-#include "core/transcript/plain_text.hpp"
 #include "core/transcript/spool.hpp"
 
 namespace plimsoll {

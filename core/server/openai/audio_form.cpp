@@ -9,6 +9,7 @@
 #include "core/server/openai/model_choice.hpp"
 #include "core/settings/values.hpp"
 #include "core/support/error.hpp"
+#include "core/support/strings.hpp"
 
 namespace plimsoll::openai {
 namespace {

@@ -9,7 +9,7 @@
 #include <forward_list>
 
 #include "core/server/openai/media_list.hpp"
-#include "core/settings/values.hpp"
+#include "core/support/strings.hpp"
 
 namespace plimsoll::openai {
 namespace {

@@ -11,7 +11,7 @@
 #include "core/server/openai/logprobs.hpp"
 #include "core/server/openai/reply_fields.hpp"
 #include "core/server/openai/token_text.hpp"
-#include "core/settings/values.hpp"
+#include "core/support/strings.hpp"
 #include "preprocess/text/tokenizer.hpp"
 
 namespace plimsoll::openai {

@@ -11,7 +11,7 @@
 
 #include "core/memory/host_layout.hpp"
 #include "core/server/openai/body_account.hpp"
-#include "core/settings/values.hpp"
+#include "core/support/strings.hpp"
 
 namespace plimsoll::openai {
 namespace {

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "core/server/openai/media_sources.hpp"
-#include "core/settings/values.hpp"
+#include "core/support/strings.hpp"
 
 namespace plimsoll::openai {
 namespace {

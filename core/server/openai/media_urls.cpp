@@ -6,7 +6,7 @@
 #include <array>
 #include <charconv>
 
-#include "core/settings/values.hpp"
+#include "core/support/strings.hpp"
 
 namespace plimsoll::openai {
 namespace {

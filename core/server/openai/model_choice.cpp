@@ -6,7 +6,7 @@
 #include <string>
 
 #include "core/server/http/exchange.hpp"
-#include "core/settings/values.hpp"
+#include "core/support/strings.hpp"
 
 namespace plimsoll::openai {
 

@@ -6,7 +6,7 @@
 #include "core/server/openai/json_writer.hpp"
 #include "core/server/openai/media_urls.hpp"
 #include "core/server/openai/routes.hpp"
-#include "core/settings/values.hpp"
+#include "core/support/strings.hpp"
 
 namespace plimsoll::openai {
 namespace {

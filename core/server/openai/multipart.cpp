@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "core/server/http/exchange.hpp"
-#include "core/settings/values.hpp"
+#include "core/support/strings.hpp"
 
 namespace plimsoll::openai {
 namespace {

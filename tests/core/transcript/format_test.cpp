@@ -3,8 +3,8 @@
 #include <array>
 #include <cmath>
 
-#include "core/transcript/plain_text.hpp"
-#include "core/transcript/progress_bar.hpp"
+#include "core/support/plain_text.hpp"
+#include "core/support/progress_bar.hpp"
 #include "core/transcript/transcript_format.hpp"
 
 namespace plimsoll {

@@ -8,7 +8,7 @@
 #include <sstream>
 
 #include "core/support/error.hpp"
-#include "core/transcript/output_files.hpp"
+#include "core/support/output_files.hpp"
 #include "core/transcript/transcript_outputs.hpp"
 #include "tests/support/scratch_folder.hpp"
 

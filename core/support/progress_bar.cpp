@@ -1,4 +1,4 @@
-#include "core/transcript/progress_bar.hpp"
+#include "core/support/progress_bar.hpp"
 
 #include <fmt/core.h>
 #include <sys/ioctl.h>
@@ -9,7 +9,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "core/transcript/plain_text.hpp"
+#include "core/support/plain_text.hpp"
 
 namespace plimsoll {
 namespace {

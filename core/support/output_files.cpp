@@ -1,4 +1,4 @@
-#include "core/transcript/output_files.hpp"
+#include "core/support/output_files.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>

@@ -1,4 +1,4 @@
-#include "core/transcript/plain_text.hpp"
+#include "core/support/plain_text.hpp"
 
 #include <fmt/core.h>
 #include <utf8proc.h>
