@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <cstring>
 
+#include "kernels/number_formats.hpp"
+
 namespace plimsoll {
 namespace {
 
@@ -17,21 +19,13 @@ constexpr uint32_t kExponentOne = 0x00800000;
 
 uint32_t f32_bits(uint32_t stored) { return stored; }
 
-uint32_t bf16_bits(uint16_t stored) { return uint32_t{stored} << 16; }
+uint32_t bf16_bits(uint16_t stored) { return std::bit_cast<uint32_t>(kernels::from_bf16(stored)); }
 
-[[gnu::always_inline]] inline uint32_t f16_bits(uint16_t stored) {
-  const int32_t magnitude = stored & 0x7FFF;
-  const uint32_t normal = (magnitude << 13) + (127 - 15) * kExponentOne;
-  const auto subnormal = std::bit_cast<uint32_t>(static_cast<float>(magnitude) * 0x1p-24F);
-  const uint32_t is_subnormal = -static_cast<uint32_t>(magnitude < 0x0400);
-  const uint32_t is_not_finite = -static_cast<uint32_t>(magnitude >= 0x7C00);
-  const uint32_t sign = (stored & 0x8000U) << 16;
-  return sign | (subnormal & is_subnormal) | (normal & ~is_subnormal) | (kExponentMask & is_not_finite);
-}
+uint32_t f16_bits(uint16_t stored) { return std::bit_cast<uint32_t>(kernels::from_f16(stored)); }
 
 // The stored form lies at the end of `values`, so that writing from the front never overtakes reading.
 template <class Stored, uint32_t kToBits(Stored)>
-bool widen(const std::byte* stored, std::span<float> values) {
+[[gnu::flatten]] bool widen(const std::byte* stored, std::span<float> values) {
   uint32_t carries = 0;  // Adding one to an exponent of all ones carries into the sign bit.
   std::array<Stored, kBlockElements> narrow{};
   std::array<uint32_t, kBlockElements> wide{};

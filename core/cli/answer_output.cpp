@@ -9,6 +9,7 @@
 #include "core/support/output_files.hpp"
 #include "core/support/plain_text.hpp"
 #include "core/transcript/spool.hpp"
+#include "preprocess/utf8.hpp"
 
 namespace plimsoll {
 namespace {
@@ -28,10 +29,9 @@ void print(std::string_view text) {
 // `text` is valid UTF-8, and so is each piece.
 void for_each_piece(std::string_view text, const TextSink& sink) {
   while (!text.empty()) {
-    size_t bytes = std::min(text.size(), kPieceBytes);
-    while (bytes < text.size() && (text[bytes] & 0xC0) == 0x80) ++bytes;
-    sink(text.substr(0, bytes));
-    text.remove_prefix(bytes);
+    const std::string_view piece = whole_characters(text, kPieceBytes);
+    sink(piece);
+    text.remove_prefix(piece.size());
   }
 }
 

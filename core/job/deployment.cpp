@@ -1,7 +1,6 @@
 #include "core/job/deployment.hpp"
 
 #include <fmt/format.h>
-#include <linux/magic.h>
 #include <sys/vfs.h>
 
 #include <algorithm>
@@ -11,7 +10,7 @@
 #include "core/job/plan_words.hpp"
 #include "core/memory/joint_planner.hpp"
 #include "core/support/error.hpp"
-#include "core/transcript/spool.hpp"
+#include "preprocess/temporary_file.hpp"
 
 namespace plimsoll {
 namespace {
@@ -19,12 +18,12 @@ namespace {
 namespace fs = std::filesystem;
 
 // A folder that does not exist yet would be where its parent is.
-bool is_in_memory(const fs::path& folder) {
+bool is_folder_in_memory(const fs::path& folder) {
   struct statfs system {};
   for (fs::path path = fs::absolute(folder); statfs(path.c_str(), &system) != 0; path = path.parent_path()) {
     if (!path.has_relative_path()) return false;
   }
-  return system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC;
+  return is_in_memory(system);
 }
 
 std::shared_ptr<Job> describe(const Settings& settings, const DownloadProgress& progress) {
@@ -79,7 +78,7 @@ Deployment Deployment::open(const Settings& given, const DownloadProgress& progr
   deployment.hardware.choose(deployment.settings, first_gpu_obstacle(deployment.jobs), deployment.circumstances, note);
   const std::string& spool_dir = given.server.spool_dir;
   deployment.spool_folder = spool_dir.empty() ? temporary_folders().front() : fs::path(spool_dir);
-  deployment.spools_to_memory = is_in_memory(deployment.spool_folder);
+  deployment.spools_to_memory = is_folder_in_memory(deployment.spool_folder);
 
   JointPlan joint = make_plan(demand_of(deployment));
   for (size_t i = 0; i < deployment.jobs.size(); ++i) {

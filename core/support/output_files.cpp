@@ -29,19 +29,16 @@ fs::path create_hidden(const fs::path& folder, Create create) {
   return {};
 }
 
-fs::path open_hidden(const fs::path& folder, mode_t mode, int& descriptor) {
+fs::path open_hidden(const fs::path& folder, Descriptor& file) {
   return create_hidden(folder, [&](const fs::path& path) {
-    descriptor = open(path.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode);
-    return descriptor >= 0;
+    file = Descriptor(open(path.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+    return static_cast<bool>(file);
   });
 }
 
 // Makes a new name durable. Not every file system can, and the file is whole either way.
 void sync_folder(const fs::path& folder) {
-  const int descriptor = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (descriptor < 0) return;
-  fsync(descriptor);
-  close(descriptor);
+  if (const Descriptor opened(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)); opened) fsync(opened.get());
 }
 
 }  // namespace
@@ -65,37 +62,29 @@ void write_fully(int descriptor, std::string_view bytes, std::string_view name) 
   }
 }
 
-int open_unnamed_file(const fs::path& folder) {
-  int descriptor = open(folder.c_str(), O_RDWR | O_TMPFILE | O_CLOEXEC, 0600);
-  if (descriptor >= 0) return descriptor;
-  if (const fs::path hidden = open_hidden(folder, 0600, descriptor); !hidden.empty()) unlink(hidden.c_str());
-  return descriptor;
-}
-
 AtomicFile::AtomicFile(fs::path path, Draft draft) : path_(std::move(path)) {
   const fs::path folder = folder_of(path_);
   // Without privileges, an unnamed file can be linked only through /proc.
   if (draft == Draft::unnamed && access("/proc/self/fd", X_OK) == 0) {
-    descriptor_ = open(folder.c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
+    file_ = Descriptor(open(folder.c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666));
   }
-  if (descriptor_ < 0) hidden_path_ = open_hidden(folder, 0666, descriptor_);
-  if (descriptor_ < 0) throw_file_error("cannot write", path_.native());
+  if (!file_) hidden_path_ = open_hidden(folder, file_);
+  if (!file_) throw_file_error("cannot write", path_.native());
 }
 
 AtomicFile::~AtomicFile() {
-  close(descriptor_);
   if (!hidden_path_.empty()) unlink(hidden_path_.c_str());
 }
 
-void AtomicFile::write(std::string_view bytes) { write_fully(descriptor_, bytes, path_.native()); }
+void AtomicFile::write(std::string_view bytes) { write_fully(file_.get(), bytes, path_.native()); }
 
 void AtomicFile::sync() {
-  if (fsync(descriptor_) != 0 && errno != EINVAL) throw_file_error("cannot write", path_.native());
+  if (fsync(file_.get()) != 0 && errno != EINVAL) throw_file_error("cannot write", path_.native());
 }
 
 void AtomicFile::publish() {
   const fs::path folder = folder_of(path_);
-  const std::string unnamed = fmt::format("/proc/self/fd/{}", descriptor_);
+  const std::string unnamed = fmt::format("/proc/self/fd/{}", file_.get());
   const auto link_as = [&unnamed](const fs::path& path) {
     return linkat(AT_FDCWD, unnamed.c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) == 0;
   };

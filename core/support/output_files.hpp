@@ -5,6 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "preprocess/descriptor.hpp"
+
 namespace plimsoll {
 
 // Throws "WHAT NAME: " and the text of errno.
@@ -12,9 +14,6 @@ namespace plimsoll {
 
 // Writes everything, and waits if the descriptor is a full non-blocking pipe.
 void write_fully(int descriptor, std::string_view bytes, std::string_view name);
-
-// A file with no name, which vanishes when the process ends in any way. -1 and errno if `folder` cannot hold one.
-int open_unnamed_file(const std::filesystem::path& folder);
 
 // A file that appears at its path whole, or not at all.
 class AtomicFile {
@@ -37,7 +36,7 @@ class AtomicFile {
  private:
   std::filesystem::path path_;
   std::filesystem::path hidden_path_;  // Empty while the draft has no name.
-  int descriptor_ = -1;
+  Descriptor file_;
 };
 
 }  // namespace plimsoll

@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "preprocess/utf8.hpp"
+
 namespace plimsoll {
 namespace {
 
@@ -27,7 +29,7 @@ Character take_character(std::string_view& text) {
   const auto lead = static_cast<unsigned char>(text[0]);
   const size_t longest = lead >= 0xF0 ? 3 : lead >= 0xE0 ? 2 : 1;
   size_t taken = 1;
-  while (taken < std::min(longest, text.size()) && (text[taken] & 0xC0) == 0x80) ++taken;
+  while (taken < std::min(longest, text.size()) && continues_character(text[taken])) ++taken;
   text.remove_prefix(taken);
   return {0xFFFD, "\uFFFD"};
 }

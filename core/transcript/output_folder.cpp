@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "core/support/error.hpp"
-#include "core/support/output_files.hpp"
+#include "preprocess/temporary_file.hpp"
 
 namespace plimsoll {
 namespace {
@@ -45,9 +45,9 @@ void create_writable_folder(const std::string& folder) {
   std::error_code error;
   fs::create_directories(folder, error);
   if (error) throw UsageError(fmt::format("--output-dir: cannot create {}: {}", folder, error.message()));
-  const int probe = open_unnamed_file(folder);
-  if (probe < 0) throw UsageError(fmt::format("--output-dir: cannot write in {}: {}", folder, std::strerror(errno)));
-  close(probe);
+  if (!open_unnamed_file(folder)) {
+    throw UsageError(fmt::format("--output-dir: cannot write in {}: {}", folder, std::strerror(errno)));
+  }
 }
 
 // Files are compared by identity, because one file has many paths.

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <cstdlib>
 #include <utility>
 
 #include "core/support/output_files.hpp"
@@ -20,17 +19,6 @@ constexpr int64_t kTextBytes = kBlockBytes - kLinkBytes;
 constexpr size_t kTailBytes = 2048;
 
 }  // namespace
-
-// /var/tmp comes before /tmp, which is often memory.
-std::vector<std::filesystem::path> temporary_folders() {
-  const char* chosen = std::getenv("TMPDIR");
-  if (chosen != nullptr && *chosen != '\0') return {chosen};
-  return {"/var/tmp", "/tmp"};
-}
-
-Spool::~Spool() {
-  if (descriptor_ >= 0) close(descriptor_);
-}
 
 void Spool::append(Chain& chain, std::string_view text) {
   Chain grown = chain;
@@ -68,7 +56,7 @@ void Spool::read(const Chain& chain, const TextSink& sink) const {
 void Spool::release(Chain& chain) noexcept {
   // If the link cannot be written, the blocks are merely not used again.
   if (chain.bytes > 0 &&
-      pwrite(descriptor_, &first_free_block_, kLinkBytes, chain.last_block * kBlockBytes) == kLinkBytes) {
+      pwrite(file_.get(), &first_free_block_, kLinkBytes, chain.last_block * kBlockBytes) == kLinkBytes) {
     first_free_block_ = chain.first_block;
   }
   chain = {};
@@ -77,14 +65,14 @@ void Spool::release(Chain& chain) noexcept {
 void Spool::open_file() {
   for (const std::filesystem::path& folder : folders_) {
     name_ = "a temporary file in " + folder.string();
-    descriptor_ = open_unnamed_file(folder);
-    if (descriptor_ >= 0) return;
+    file_ = open_unnamed_file(folder);
+    if (file_) return;
   }
   throw_file_error("cannot create", name_);
 }
 
 int64_t Spool::take_block() {
-  if (descriptor_ < 0) open_file();
+  if (!file_) open_file();
   if (first_free_block_ < 0) return block_count_++;
   int64_t next = 0;
   read_at(first_free_block_ * kBlockBytes, &next, kLinkBytes);
@@ -92,12 +80,12 @@ int64_t Spool::take_block() {
 }
 
 void Spool::write_at(int64_t offset, std::string_view bytes) const {
-  if (lseek(descriptor_, offset, SEEK_SET) < 0) throw_file_error("cannot write", name_);
-  write_fully(descriptor_, bytes, name_);
+  if (lseek(file_.get(), offset, SEEK_SET) < 0) throw_file_error("cannot write", name_);
+  write_fully(file_.get(), bytes, name_);
 }
 
 void Spool::read_at(int64_t offset, void* destination, int64_t bytes) const {
-  const ssize_t count = TEMP_FAILURE_RETRY(pread(descriptor_, destination, bytes, offset));
+  const ssize_t count = TEMP_FAILURE_RETRY(pread(file_.get(), destination, bytes, offset));
   if (count == bytes) return;
   if (count >= 0) errno = EIO;
   throw_file_error("cannot read", name_);

@@ -8,12 +8,11 @@
 #include <string_view>
 #include <vector>
 
+#include "preprocess/temporary_file.hpp"
+
 namespace plimsoll {
 
 using TextSink = std::function<void(std::string_view)>;
-
-// For a spool that has no folder of its own.
-std::vector<std::filesystem::path> temporary_folders();
 
 // Any number of growing texts in one unnamed file, so they cost one descriptor between them. Each is a chain of
 // blocks whose links are on disk too, and released blocks are used again. Failures throw std::system_error.
@@ -29,7 +28,6 @@ class Spool {
   explicit Spool(std::vector<std::filesystem::path> folders) : folders_(std::move(folders)) {}
   Spool(const Spool&) = delete;
   Spool& operator=(const Spool&) = delete;
-  ~Spool();
 
   // If it throws, the chain is as it was.
   void append(Chain& chain, std::string_view text);
@@ -44,7 +42,7 @@ class Spool {
 
   std::vector<std::filesystem::path> folders_;
   std::string name_;  // For messages.
-  int descriptor_ = -1;
+  Descriptor file_;
   int64_t block_count_ = 0;
   int64_t first_free_block_ = -1;
 };

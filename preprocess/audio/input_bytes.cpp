@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <linux/magic.h>
 #include <poll.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
@@ -11,13 +10,13 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <cstdlib>
 #include <stdexcept>
 #include <system_error>
 #include <utility>
 #include <vector>
 
 #include "preprocess/descriptor.hpp"
+#include "preprocess/temporary_file.hpp"
 
 namespace plimsoll::audio {
 namespace {
@@ -66,9 +65,9 @@ class FileBytes final : public InputBytes {
 };
 
 // Bytes that are appended and read back: the first in memory, the rest in a file without a name.
-class Spool {
+class KeptBytes {
  public:
-  explicit Spool(int64_t max_memory_bytes) : max_memory_bytes_(max_memory_bytes) {}
+  explicit KeptBytes(int64_t max_memory_bytes) : max_memory_bytes_(max_memory_bytes) {}
 
   int64_t size() const { return size_; }
   int64_t memory_bytes() const { return kHeadBytes + (is_in_memory_ ? size_ : 0); }
@@ -87,11 +86,11 @@ class Spool {
       if (!file_) create_file();
       if (is_in_memory_ && memory_bytes() > max_memory_bytes_) {
         throw std::runtime_error(
-            "must be spooled, and " + folder() +
+            "must be spooled, and " + folder_ +
             " is in memory, where the budget has no room for it; set TMPDIR to a folder on a disk");
       }
       const ssize_t count = write(file_.get(), bytes.data(), bytes.size());
-      if (count < 0 && errno != EINTR) throw_errno("cannot be spooled to " + folder());
+      if (count < 0 && errno != EINTR) throw_errno("cannot be spooled to " + folder_);
       bytes = bytes.subspan(std::max<ssize_t>(count, 0));
     }
   }
@@ -107,26 +106,20 @@ class Spool {
   }
 
  private:
-  static std::string folder() {
-    const char* chosen = std::getenv("TMPDIR");
-    if (chosen != nullptr && *chosen != '\0') return chosen;
-    return access("/var/tmp", W_OK) == 0 ? "/var/tmp" : "/tmp";
-  }
-
   void create_file() {
-    file_ = Descriptor(open(folder().c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, S_IRUSR | S_IWUSR));
-    if (!file_) {  // Not every file system has O_TMPFILE.
-      std::string name = folder() + "/plimsoll-XXXXXX";
-      file_ = Descriptor(mkostemp(name.data(), O_CLOEXEC));
-      if (!file_) throw_errno("cannot be spooled to " + folder());
-      unlink(name.c_str());
+    for (const std::filesystem::path& folder : temporary_folders()) {
+      folder_ = folder;
+      file_ = open_unnamed_file(folder);
+      if (file_) break;
     }
+    if (!file_) throw_errno("cannot be spooled to " + folder_);
     struct statfs system {};
-    is_in_memory_ = fstatfs(file_.get(), &system) != 0 || system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC;
+    is_in_memory_ = fstatfs(file_.get(), &system) != 0 || is_in_memory(system);
   }
 
   int64_t max_memory_bytes_;
   std::vector<char> head_;
+  std::string folder_;
   Descriptor file_;
   int64_t size_ = 0;
   bool is_in_memory_ = false;
@@ -181,7 +174,7 @@ class PipeBytes final : public InputBytes {
   }
 
   Descriptor pipe_;
-  Spool kept_;
+  KeptBytes kept_;
   int64_t position_ = 0;
   bool has_ended_ = false;
   bool is_seekable_ = false;

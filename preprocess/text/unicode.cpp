@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <stdexcept>
 
+#include "preprocess/utf8.hpp"
+
 namespace plimsoll::text {
 namespace {
 
@@ -26,8 +28,6 @@ bool is_in_word(char32_t c) {
          (c >= 0x1F150 && c <= 0x1F169) || (c >= 0x1F170 && c <= 0x1F189);
 }
 
-bool is_continuation(char byte) { return (static_cast<uint8_t>(byte) & 0xC0) == 0x80; }
-
 // Negative if the text does not start with a character.
 ptrdiff_t decode(std::string_view text, int32_t& code_point) {
   return utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text), &code_point);
@@ -35,7 +35,7 @@ ptrdiff_t decode(std::string_view text, int32_t& code_point) {
 
 Character last_character(std::string_view text) {
   size_t begin = text.size() - 1;
-  while (is_continuation(text[begin])) --begin;
+  while (continues_character(text[begin])) --begin;
   return first_character(text.substr(begin));
 }
 

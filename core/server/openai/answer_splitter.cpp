@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/support/error.hpp"
+#include "preprocess/utf8.hpp"
 
 namespace plimsoll::openai {
 namespace {
@@ -19,12 +20,6 @@ bool is_space(char character) { return kSpaces.find(character) != std::string_vi
 // Keys and names have no escapes, and a tag shows that their closing quote is missing.
 bool fits_in_word(char character) {
   return static_cast<uint8_t>(character) >= ' ' && character != '\\' && character != '<';
-}
-
-std::string_view first_character(std::string_view text) {
-  size_t bytes = 1;
-  while (bytes < text.size() && (static_cast<uint8_t>(text[bytes]) & 0xC0U) == 0x80U) ++bytes;
-  return text.substr(0, bytes);
 }
 
 }  // namespace
@@ -66,7 +61,7 @@ AnswerSplitter::AnswerSplitter(const AnswerRules& rules, std::span<char> storage
 void AnswerSplitter::push(std::string_view text, AnswerSink& sink) {
   Output output(*this, sink);
   while (!text.empty()) {
-    const std::string_view character = first_character(text);
+    const std::string_view character = whole_characters(text, 1);
     if (read(character, output)) text.remove_prefix(character.size());
   }
   output.flush();

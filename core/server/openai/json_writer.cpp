@@ -6,15 +6,13 @@
 #include <cmath>
 
 #include "core/support/plain_text.hpp"
+#include "preprocess/utf8.hpp"
 
 namespace plimsoll::openai {
 namespace {
 
 // Escaping can make a piece six times as long.
 constexpr size_t kPieceBytes = 512;
-constexpr size_t kMaxContinuationBytes = 3;
-
-bool continues_character(char byte) { return (static_cast<unsigned char>(byte) & 0xC0U) == 0x80U; }
 
 template <class Number>
 JsonWriter& write_number(JsonWriter& writer, Number number) {
@@ -36,10 +34,9 @@ JsonWriter& JsonWriter::integer(int64_t number) { return write_number(*this, num
 
 JsonWriter& JsonWriter::append(std::string_view text) {
   while (!text.empty()) {
-    size_t end = std::min(text.size(), kPieceBytes);
-    while (end < std::min(text.size(), kPieceBytes + kMaxContinuationBytes) && continues_character(text[end])) ++end;
-    exchange_.write(json_escaped(text.substr(0, end)));
-    text.remove_prefix(end);
+    const std::string_view piece = whole_characters(text, kPieceBytes);
+    exchange_.write(json_escaped(piece));
+    text.remove_prefix(piece.size());
   }
   return *this;
 }

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "core/support/output_files.hpp"
+#include "preprocess/temporary_file.hpp"
 
 namespace plimsoll::openai {
 namespace {
@@ -67,7 +68,7 @@ size_t Upload::read_body(std::span<char> buffer) {
 
 void Upload::append_to_file(std::string_view bytes) {
   use_disk([&] {
-    if (!file_) file_ = Descriptor(open_unnamed_file(context_.spool_folder));
+    if (!file_) file_ = open_unnamed_file(context_.spool_folder);
     if (!file_) throw_file_error("cannot create", "the upload");
     write_fully(file_.get(), bytes, "the upload");
     file_bytes_ += std::ssize(bytes);

@@ -8,6 +8,7 @@
 #include "preprocess/text/template/arena.hpp"
 #include "preprocess/text/template/error.hpp"
 #include "preprocess/text/unicode.hpp"
+#include "preprocess/utf8.hpp"
 
 namespace plimsoll::jinja {
 namespace {
@@ -17,7 +18,7 @@ using text::first_character;
 
 constexpr size_t kNowhere = std::string_view::npos;
 
-bool starts_character(char byte) { return (static_cast<uint8_t>(byte) & 0xC0) != 0x80; }
+bool starts_character(char byte) { return !continues_character(byte); }
 
 utf8proc_category_t category(char32_t c) { return utf8proc_category(static_cast<int32_t>(c)); }
 
