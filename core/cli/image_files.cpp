@@ -9,7 +9,7 @@
 #include <cerrno>
 #include <filesystem>
 
-#include "core/memory/host_layout.hpp"
+#include "core/memory/host_arena.hpp"
 #include "core/memory/planner.hpp"
 #include "core/support/error.hpp"
 #include "core/support/output_files.hpp"

@@ -1,11 +1,8 @@
 #include "core/memory/host_layout.hpp"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 
 #include "core/memory/weight_formats.hpp"
-#include "core/support/error.hpp"
 
 namespace plimsoll {
 namespace {
@@ -55,15 +52,5 @@ HostLayout lay_out_host(const ModelSpec& spec, const Capacity& capacity, std::by
   for (TokenStorage& sequence : layout.sequences) carve_tokens(sequence);
   return layout;
 }
-
-int64_t HostArena::price_bytes(int64_t bytes) { return round_up(bytes, 4 * kKiB) + kKiB; }
-
-HostArena::HostArena(int64_t bytes) : bytes_(bytes) {
-  void* data = mmap(nullptr, bytes_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
-  if (data == MAP_FAILED) throw BudgetError("the system refused " + format_bytes(bytes) + " of host memory");
-  data_ = static_cast<std::byte*>(data);
-}
-
-HostArena::~HostArena() { munmap(data_, bytes_); }
 
 }  // namespace plimsoll

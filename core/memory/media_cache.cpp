@@ -7,7 +7,8 @@
 #include <cstring>
 #include <limits>
 
-#include "core/memory/host_layout.hpp"
+#include "core/memory/host_arena.hpp"
+#include "core/support/bytes.hpp"
 #include "core/support/error.hpp"
 
 namespace plimsoll {

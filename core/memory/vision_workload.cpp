@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/memory/host_arena.hpp"
 #include "core/memory/host_layout.hpp"
 #include "core/memory/image_sizes.hpp"
 #include "core/memory/workload.hpp"

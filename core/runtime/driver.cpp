@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "core/memory/host_layout.hpp"
+#include "core/memory/host_arena.hpp"
 #include "core/sdk/attributes.hpp"
 #include "core/support/error.hpp"
 

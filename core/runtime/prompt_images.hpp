@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/memory/host_arena.hpp"
 #include "core/memory/host_layout.hpp"
 #include "core/memory/ledger.hpp"
 #include "core/memory/media_cache.hpp"

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "core/memory/host_arena.hpp"
 #include "core/memory/host_layout.hpp"
 #include "core/runtime/audio_window.hpp"
 #include "core/runtime/driver.hpp"

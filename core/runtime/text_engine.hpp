@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "core/memory/host_arena.hpp"
 #include "core/memory/host_layout.hpp"
 #include "core/runtime/executor.hpp"
 #include "core/runtime/image_encoder.hpp"

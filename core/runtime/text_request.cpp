@@ -5,6 +5,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "core/memory/host_arena.hpp"
 #include "core/support/error.hpp"
 
 namespace plimsoll {

@@ -10,6 +10,7 @@
 #include <span>
 
 #include "core/include/plimsoll/request.hpp"
+#include "core/memory/host_arena.hpp"
 #include "core/memory/host_layout.hpp"
 #include "core/runtime/prompt_images.hpp"
 #include "core/runtime/random.hpp"

@@ -9,7 +9,7 @@
 #include <list>
 #include <utility>
 
-#include "core/memory/host_layout.hpp"
+#include "core/memory/host_arena.hpp"
 #include "core/server/openai/body_account.hpp"
 #include "core/support/strings.hpp"
 

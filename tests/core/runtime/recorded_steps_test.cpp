@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "core/graph/fuse.hpp"
+#include "core/memory/host_arena.hpp"
 #include "core/runtime/warm_up.hpp"
 #include "kernels/forwarding_device.hpp"
 #include "kernels/host_access.hpp"
