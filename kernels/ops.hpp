@@ -23,6 +23,7 @@ struct Rows {
 };
 
 inline constexpr int64_t kPageTokens = 32;
+inline constexpr int64_t kMaxHeadWidth = 256;
 
 // int8 is symmetric, with one scale for each key and each value of each head.
 enum class KvFormat : uint8_t { f16, int8 };

@@ -4,8 +4,8 @@
 #include <string>
 
 #include "core/api/request_checks.hpp"
-#include "core/memory/text_limits.hpp"
 #include "core/sdk/config.hpp"
+#include "core/support/request_limits.hpp"
 
 namespace plimsoll {
 namespace {

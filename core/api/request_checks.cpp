@@ -7,8 +7,8 @@
 #include <optional>
 #include <type_traits>
 
-#include "core/memory/text_limits.hpp"
 #include "core/schedule/scheduler.hpp"
+#include "core/support/request_limits.hpp"
 #include "kernels/ops.hpp"
 #include "preprocess/text/unicode.hpp"
 
@@ -16,6 +16,8 @@ namespace plimsoll {
 namespace {
 
 constexpr int32_t kNoLimit = std::numeric_limits<int32_t>::max();
+
+static_assert(kMaxLogprobs == kernels::kMaxTopScores);
 
 [[noreturn]] void refuse(const std::string& reason) { throw Refusal(Error::Code::invalid_request, reason); }
 
@@ -37,12 +39,12 @@ void check_sampling(const Sampling& sampling, int64_t vocabulary) {
   check_real(kTopP, sampling.top_p);
   check_real(kMinP, sampling.min_p);
   check_real(kRepetitionPenalty, sampling.repetition_penalty);
-  check_real({"presence_penalty", -2, 2}, sampling.presence_penalty);
-  check_real({"frequency_penalty", -2, 2}, sampling.frequency_penalty);
+  check_real(kPresencePenalty, sampling.presence_penalty);
+  check_real(kFrequencyPenalty, sampling.frequency_penalty);
   check_count("the number of tokens in logit_bias", std::ssize(sampling.logit_bias), 0, kMaxLogitBiases);
   for (const auto& [token, bias] : sampling.logit_bias) {
     check_tokens("logit_bias", {&token, 1}, vocabulary);
-    check_real({"a value of logit_bias", -100, 100}, bias);
+    check_real(kLogitBias, bias);
   }
 }
 

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "core/include/plimsoll/request.hpp"
+#include "core/support/request_limits.hpp"
 
 namespace plimsoll {
 
@@ -25,17 +26,6 @@ class Refusal : public std::runtime_error {
   Error::Code code;
   bool is_unreadable = false;  // The fault is in a file, and not in what was asked.
 };
-
-struct SamplingRange {
-  std::string_view name;
-  double least;
-  double most;
-};
-
-inline constexpr SamplingRange kTemperature{"temperature", 0, 100};
-inline constexpr SamplingRange kTopP{"top_p", 0, 1};
-inline constexpr SamplingRange kMinP{"min_p", 0, 1};
-inline constexpr SamplingRange kRepetitionPenalty{"repetition_penalty", 1e-3, 100};
 
 // All but the prompt. These throw Refusal.
 void check_request(const Request& request, int64_t vocabulary);

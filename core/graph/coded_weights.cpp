@@ -16,7 +16,6 @@ using Names = std::vector<std::string>;
 
 constexpr int64_t kMaxGroupInputs = int64_t{1} << 20;
 constexpr int64_t kWholeRow = -1;
-constexpr int64_t kCodesPerWord = 8;
 
 // What a checkpoint says of its 4-bit matrices.
 struct Recipe {

@@ -23,6 +23,9 @@ struct Coding {
   bool operator==(const Coding&) const = default;
 };
 
+// Both methods pack their codes into words of 32 bits.
+inline constexpr int64_t kCodesPerWord = 8;
+
 // How the rows or the columns of a stored tensor are dealt to the members of a group of devices. Each run is as long as
 // the TensorRef's shape says, and whatever lies beyond `end` is zeros.
 struct Cut {

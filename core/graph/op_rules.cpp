@@ -12,11 +12,11 @@ namespace plimsoll::recording {
 namespace {
 
 using kernels::Activation;
+using kernels::kMaxHeadWidth;
 
 constexpr int64_t kMaxWorkspaceBytes = int64_t{1} << 36;
 constexpr int64_t kMaxImageItems = 8192;
 constexpr int64_t kMaxImagePixels = int64_t{1} << 32;
-constexpr int64_t kMaxHeadWidth = 256;
 
 Entry append(Program& program, Node node, int64_t rows, int64_t width, bool merged = false) {
   node.output = static_cast<ValueId>(program.values.size());

@@ -4,10 +4,10 @@
 #include <bit>
 #include <cstdint>
 
-#include "core/memory/text_limits.hpp"
 #include "core/schedule/scheduler.hpp"
 #include "core/settings/settings.hpp"
 #include "core/support/bytes.hpp"
+#include "core/support/request_limits.hpp"
 #include "kernels/ops.hpp"
 
 namespace plimsoll {

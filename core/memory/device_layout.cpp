@@ -300,16 +300,7 @@ class LayoutBuilder {
 
   int64_t workspace_bytes() const {
     int64_t bytes = 0;
-    const auto cover = [&](const kernels::Op& op) { bytes = std::max(bytes, sizing_.workspace_bytes(op)); };
-    for (const Instruction& instruction : layout_.encoder) cover(instruction.op);
-    for (const Instruction& instruction : layout_.decoder) cover(instruction.op);
-    for (const kernels::KvCache& cache : layout_.paged_layers) cover(kernels::CopyPage{cache});
-    for (const kernels::AttentionWeights& op : layout_.alignment) cover(op);
-    cover(layout_.gather_hidden);
-    cover(layout_.logits);
-    if (layout_.join_logits) cover(*layout_.join_logits);
-    cover(layout_.select);
-    if (layout_.score.scores) cover(layout_.score);
+    layout_.for_each_op([&](const kernels::Op& op) { bytes = std::max(bytes, sizing_.workspace_bytes(op)); });
     return bytes;
   }
 

@@ -54,6 +54,20 @@ struct FixedSpan {
 };
 
 struct DeviceLayout {
+  // Each at its largest size.
+  template <class Visit>
+  void for_each_op(Visit visit) const {
+    for (const Instruction& instruction : encoder) visit(instruction.op);
+    for (const Instruction& instruction : decoder) visit(instruction.op);
+    for (const kernels::KvCache& cache : paged_layers) visit(kernels::CopyPage{cache});
+    for (const kernels::AttentionWeights& op : alignment) visit(op);
+    visit(gather_hidden);
+    visit(logits);
+    if (join_logits) visit(*join_logits);
+    visit(select);
+    if (score.scores) visit(score);
+  }
+
   std::vector<MatrixSlot> matrices;
   std::vector<VectorSlot> vectors;
   std::vector<kernels::KvCache> paged_layers;

@@ -40,6 +40,9 @@ inline constexpr int64_t kFetcherBytes = 20 * kMiB;
 // A container is charged for pages that wait for the disk. An upload has at most two such windows.
 inline constexpr int64_t kFlushWindowBytes = 64 * kKiB;
 
+// One segment of a transcript as text, for each token of the context.
+inline constexpr int64_t kSegmentBytesPerToken = 256;
+
 // Reserved before a JSON body is read: the text, what is parsed from it, and the request that is made of that.
 // A body of very many small values reserves more as it is parsed.
 constexpr int64_t body_price(int64_t bytes) { return 16 * kKiB + 2 * bytes + std::min(8 * bytes, kMiB); }

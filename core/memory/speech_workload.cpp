@@ -4,6 +4,7 @@
 #include <functional>
 #include <numeric>
 
+#include "core/memory/serving.hpp"
 #include "core/memory/workload.hpp"
 #include "core/support/error.hpp"
 #include "core/transcript/transcript_outputs.hpp"
@@ -17,7 +18,6 @@ namespace {
 constexpr int64_t kDefaultRequests = 8;
 
 constexpr int64_t kBytesPerSequence = 6 * kKiB;  // The search's lists.
-constexpr int64_t kBytesPerContextToken = 256;   // One segment as text.
 
 // A server cannot know its uploads. The index of an m4a file at 48 kHz is the dearest of the usual ones.
 constexpr int64_t kIndexBytesPerMinute = 160 * kKiB;
@@ -77,7 +77,7 @@ class SpeechWorkload final : public Workload {
   int64_t ledger_bytes(const Capacity& capacity) const override {
     if (is_bench()) return 0;
     if (!prices_.empty()) return std::accumulate(prices_.begin(), prices_.begin() + capacity.requests, int64_t{0});
-    const int64_t waiting_segment_bytes = circumstances_.serves ? capacity.context * kBytesPerContextToken : 0;
+    const int64_t waiting_segment_bytes = circumstances_.serves ? capacity.context * kSegmentBytesPerToken : 0;
     return capacity.requests * (input_price(audio::AudioInput::kOrdinaryPriceBytes) + waiting_segment_bytes) +
            capacity.indexed_minutes * kIndexBytesPerMinute;
   }
@@ -92,7 +92,7 @@ class SpeechWorkload final : public Workload {
       all.take("tokenizer", text::Tokenizer::planned_bytes(spec_.vocabulary()));
       all.take("FFmpeg", decoder_bytes);
     }
-    all.take("program", capacity.sequences() * kBytesPerSequence + capacity.context * kBytesPerContextToken +
+    all.take("program", capacity.sequences() * kBytesPerSequence + capacity.context * kSegmentBytesPerToken +
                             audio::LogMel::memory_bytes(spec_.window));
   }
 

@@ -17,7 +17,6 @@ constexpr int64_t kPieceWords = kMiB / sizeof(float);
 constexpr int64_t kLeastPieceRows = 32;
 // AWQ keeps one input's codes for so many outputs in a cache line.
 constexpr int64_t kCodedPieceRows = 128;
-constexpr int64_t kCodesPerWord = 8;
 
 // A table that is only looked up costs no time, so int8 leaves it alone unless it takes over 128 MiB.
 constexpr int64_t kLargeTableWeights = 64 * kMiB;

@@ -26,8 +26,6 @@ namespace {
 
 using Method = Coding::Method;
 
-constexpr int64_t kCodesPerWord = 8;
-
 // AWQ puts the even outputs of a word first, and then the odd ones.
 int shift_of(int64_t output, Method method) {
   const auto place = static_cast<int>(output % kCodesPerWord);

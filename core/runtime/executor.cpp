@@ -64,19 +64,7 @@ Executor::Executor(const ModelSpec& spec, const Capacity& capacity, kernels::Dev
       tables_(spec, capacity, layout_) {
   load_weights(layout_, checkpoint, staging, device);
   upload_constants();
-  prepare_ops();
-}
-
-void Executor::prepare_ops() {
-  const auto prepare = [&](const kernels::Op& op) { device_.prepare(op, layout_.workspace); };
-  for (const Instruction& instruction : layout_.encoder) prepare(instruction.op);
-  for (const Instruction& instruction : layout_.decoder) prepare(instruction.op);
-  for (const kernels::KvCache& cache : layout_.paged_layers) prepare(kernels::CopyPage{cache});
-  for (const kernels::AttentionWeights& op : layout_.alignment) prepare(op);
-  prepare(layout_.gather_hidden);
-  prepare(layout_.logits);
-  prepare(layout_.select);
-  if (layout_.score.scores) prepare(layout_.score);
+  layout_.for_each_op([&](const kernels::Op& op) { device_.prepare(op, layout_.workspace); });
 }
 
 void Executor::upload_constants() {

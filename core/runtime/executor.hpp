@@ -60,7 +60,6 @@ class Executor {
 
  private:
   void upload_constants();
-  void prepare_ops();
   void run_step(std::span<const ChunkInput> chunks);
   void run_tail(std::span<const Instruction> tail, int64_t first_row);
   void splice_images(const kernels::Rows& rows, std::span<const ChunkInput> chunks);

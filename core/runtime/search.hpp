@@ -7,11 +7,12 @@
 #include "core/memory/host_layout.hpp"
 #include "core/schedule/scheduler.hpp"
 #include "core/sdk/abi.h"
+#include "core/support/request_limits.hpp"
 #include "kernels/ops.hpp"
 
 namespace plimsoll {
 
-inline constexpr int32_t kMaxBeams = kernels::kMaxCandidates - 1;
+static_assert(kMaxBeams < kernels::kMaxCandidates);
 
 // Carries out one decode action: a beam search, of which greedy decoding and sampling are the case of one beam.
 // It is over when as many sequences have ended as there are beams. The best has the highest log-probability a token.

@@ -8,14 +8,13 @@
 
 #include "core/schedule/page_tables.hpp"
 #include "core/schedule/rank_queue.hpp"
+#include "core/support/request_limits.hpp"
 
 namespace plimsoll {
 
 // Both are slot numbers, and are used again once they are given back.
 using RequestId = int32_t;
 using SequenceId = int32_t;
-
-inline constexpr int32_t kMaxSequencesPerRequest = 128;
 
 struct SchedulerLimits {
   int32_t requests = 0;   // Admitted at once, whether they run or wait.

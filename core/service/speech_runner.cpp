@@ -4,6 +4,7 @@
 #include <atomic>
 #include <utility>
 
+#include "core/memory/serving.hpp"
 #include "core/runtime/speech_options.hpp"
 #include "core/service/runner.hpp"
 #include "core/service/speech_work.hpp"
@@ -13,8 +14,6 @@
 
 namespace plimsoll {
 namespace {
-
-constexpr int64_t kUnreadBytesPerContextToken = 256;
 
 template <class Work>
 auto refusing_bad_input(const char* subject, Work work) {
@@ -32,7 +31,7 @@ class SpeechRunner final : public Runner, public SpeechModel {
         tokenizer_(job.load_tokenizer()),
         driver_(*job.model.plugin.table->driver, job.model.config, &tokenizer_),
         decoder_(module_directory()),
-        max_unread_bytes_(job.plan.capacity.context * kUnreadBytesPerContextToken),
+        max_unread_bytes_(job.plan.capacity.context * kSegmentBytesPerToken),
         ledger_(job.plan.ledger_bytes) {
     driver_.check_options(speech_options(job.settings));
     checkpoint_ = job.open_checkpoint();

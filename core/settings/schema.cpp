@@ -12,6 +12,7 @@
 #include "core/settings/values.hpp"
 #include "core/settings/vllm_keys.hpp"
 #include "core/support/bytes.hpp"
+#include "core/support/request_limits.hpp"
 #include "core/support/strings.hpp"
 #include "preprocess/image/image_header.hpp"
 
@@ -22,7 +23,6 @@ using namespace value_types;
 using Keys = std::vector<SettingKey>;
 
 constexpr int64_t kMaxTokens = int64_t{1} << 24;
-constexpr int64_t kMaxLogprobs = 20;
 constexpr std::string_view kFromModel = "the model's";
 
 Keys job_keys() {
@@ -141,18 +141,19 @@ Keys text_job_keys() {
        kFromModel},
       {"min-p", number(&Settings::min_p, 0, 1), "Drop tokens less likely than this share of the likeliest.",
        kFromModel},
-      {"repetition-penalty", positive_number(&Settings::repetition_penalty, 100),
+      {"repetition-penalty", number(&Settings::repetition_penalty, kRepetitionPenalty.least, kRepetitionPenalty.most),
        "Above 1, discourages the tokens of the prompt and the answer.", kFromModel},
-      {"presence-penalty", number(&Settings::presence_penalty, -2, 2),
+      {"presence-penalty", number(&Settings::presence_penalty, kPresencePenalty.least, kPresencePenalty.most),
        "Taken once from the logit of a token that is in the answer.", "0"},
-      {"frequency-penalty", number(&Settings::frequency_penalty, -2, 2),
+      {"frequency-penalty", number(&Settings::frequency_penalty, kFrequencyPenalty.least, kFrequencyPenalty.most),
        "Taken from a token's logit for each time that it is in the answer.", "0"},
-      {"logit-bias", token_biases(&Settings::logit_bias, 100), "Added to the logits of these tokens; repeatable."},
-      {"stop", texts(&Settings::stop, kKiB), "End the answer before this text; repeatable."},
+      {"logit-bias", token_biases(&Settings::logit_bias, kLogitBias.most),
+       "Added to the logits of these tokens; repeatable."},
+      {"stop", texts(&Settings::stop, kMaxStopStringBytes), "End the answer before this text; repeatable."},
       {"stop-token-ids", token_ids(&Settings::stop_token_ids), "End the answer at these tokens too; repeatable."},
       {"ignore-eos", boolean(&Settings::ignore_eos), "Go on past the model's own end of text."},
       {.name = "n",
-       .type = count(&Settings::choices, 1, 128),
+       .type = count(&Settings::choices, 1, kMaxSequencesPerRequest),
        .help = "Answers to the one prompt.",
        .short_flag = "-n"},
       {"logprobs", count(&Settings::logprobs, 0, kMaxLogprobs),
@@ -164,7 +165,7 @@ Keys text_job_keys() {
 Keys speech_keys() {
   return {
       {"language", language(&Settings::language), "The language that is spoken.", "detected"},
-      {"beam-size", count(&Settings::beam_size, 1, 16), "Beams to search; 1 is greedy."},
+      {"beam-size", count(&Settings::beam_size, 1, kMaxBeams), "Beams to search; 1 is greedy."},
       {"temperature-fallback", boolean(&Settings::temperature_fallback),
        "Retry at higher temperatures when decoding goes wrong."},
   };

@@ -9,6 +9,8 @@
 #include <string_view>
 #include <vector>
 
+#include "core/support/request_limits.hpp"
+
 namespace plimsoll {
 
 enum class Command { run, plan, profile, serve, bench, list_plugins, new_plugin, check_plugin };
@@ -133,7 +135,7 @@ struct Settings {
   std::vector<Settings> models;
   std::vector<std::string> served_names;  // Empty: the model's name as it was given.
   std::string tokenizer;                  // Empty: the model's own.
-  int64_t max_logprobs = 20;
+  int64_t max_logprobs = kMaxLogprobs;
   bool auto_tool_choice = false;
   ToolCallParser tool_call_parser = ToolCallParser::none;
   ReasoningParser reasoning_parser = ReasoningParser::none;

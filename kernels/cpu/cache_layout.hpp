@@ -6,7 +6,6 @@
 
 namespace plimsoll::kernels::cpu {
 
-inline constexpr int64_t kMaxHeadWidth = 256;
 inline constexpr int64_t kPageKeyPanels = kPageTokens / kPanelOutputs;
 inline constexpr int64_t kValuePanelWeights = kPageTokens * kPanelOutputs;
 inline constexpr int64_t kPageScaleBytes = kPageTokens * sizeof(float);

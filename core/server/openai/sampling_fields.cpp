@@ -7,9 +7,9 @@
 #include <charconv>
 #include <limits>
 
-#include "core/memory/text_limits.hpp"
 #include "core/schedule/scheduler.hpp"
 #include "core/server/openai/model_choice.hpp"
+#include "core/support/request_limits.hpp"
 #include "kernels/ops.hpp"
 
 namespace plimsoll::openai {
@@ -66,7 +66,9 @@ void read_logit_bias(JsonBody& body, int64_t vocabulary, Sampling& sampling) {
     if (std::from_chars(key.begin(), key.end(), token).ptr != key.end() || token < 0 || token >= vocabulary) {
       bias.refuse(fmt::format("is no token id from 0 to {}", vocabulary - 1));
     }
-    if (const std::optional<float> value = bias.real(-100, 100)) sampling.logit_bias[token] = *value;
+    if (const std::optional<float> value = bias.real(kLogitBias.least, kLogitBias.most)) {
+      sampling.logit_bias[token] = *value;
+    }
   }
 }
 
@@ -127,8 +129,8 @@ void read_sampling(JsonBody& body, const ServedModel& model, const Field& max_to
   sampling.top_p = read_real(body, kTopP);
   sampling.min_p = read_real(body, kMinP);
   sampling.repetition_penalty = read_real(body, kRepetitionPenalty);
-  sampling.presence_penalty = body["presence_penalty"].real(-2, 2).value_or(0);
-  sampling.frequency_penalty = body["frequency_penalty"].real(-2, 2).value_or(0);
+  sampling.presence_penalty = read_real(body, kPresencePenalty).value_or(0);
+  sampling.frequency_penalty = read_real(body, kFrequencyPenalty).value_or(0);
   using Seeds = std::numeric_limits<int64_t>;
   const int64_t seed = body["seed"].integer(Seeds::min(), Seeds::max()).value_or(kAnySeed);
   if (seed != kAnySeed) sampling.seed = static_cast<uint64_t>(seed);
