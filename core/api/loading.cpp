@@ -149,13 +149,9 @@ Engine load_engine(std::shared_ptr<Job> job, const Loading& loading) {
   return Engine(std::make_shared<Engine::State>(std::move(job), loading));
 }
 
-Engine load_engine(const Settings& settings, const Loading& loading) {
-  return load_engine(Job::open(settings, loading.progress, loading.log), loading);
-}
-
 Engine Engine::load(std::string_view model, const Options& options, const Log& log) {
   pin_allocator();  // Or each thread that submits would keep the memory in which it prepared a prompt.
-  return load_engine(settings_from_options(model, options), {.log = log});
+  return load_engine(Job::open(settings_from_options(model, options), {}, log), {.log = log});
 }
 
 }  // namespace plimsoll

@@ -1,4 +1,4 @@
-// Engine::load for the command line, which has settings already. Not part of the public interface.
+// Engine::load for a model that has been described already. Not part of the public interface.
 #pragma once
 
 #include "core/checkpoint/model_files.hpp"
@@ -10,7 +10,6 @@ namespace plimsoll {
 
 struct Loading {
   Log log;
-  DownloadProgress progress;
   // The most that the caller holds of prompts and answers. It is added to the plan.
   int64_t held_bytes = 0;
   // A model without one is refused before any weight is read.
@@ -27,10 +26,7 @@ struct Loading {
   std::function<std::unique_ptr<kernels::Device>(std::unique_ptr<kernels::Device>)> wrap_device;
 };
 
-Engine load_engine(const Settings& settings, const Loading& loading);
-
 struct Job;
-// For a model that has been described already.
 Engine load_engine(std::shared_ptr<Job> job, const Loading& loading);
 
 }  // namespace plimsoll

@@ -7,7 +7,7 @@
 namespace plimsoll {
 
 ExitCode bench(const Settings& settings, Console& console) {
-  const auto note = [&](std::string_view line) { console.note(line); };
+  const auto note = console.notes();
   const auto show_progress = [&](int64_t done) {
     const int64_t all = settings.bench_iterations;
     console.bar().update("timing", static_cast<double>(done), static_cast<double>(all),

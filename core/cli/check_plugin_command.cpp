@@ -70,7 +70,7 @@ Verdict check_memory(const Settings& settings, const Measurement& earlier, Conso
   }
   return_free_memory();
   reset_peak_resident_bytes();
-  const auto job = Job::open(settings, console.download_progress(), [&](auto line) { console.note(line); });
+  const auto job = Job::open(settings, console.download_progress(), console.notes());
   job->make_plan();
   if (!job->plan.fits) throw BudgetError(job->refusal());
   console.note(fmt::format("running the worst case, in a plan of {} with a context of {} tokens",
@@ -94,7 +94,7 @@ ExitCode check_plugin(const Settings& settings, Console& console) {
   };
   Measurement of_logit_checks;
   {
-    const check::LogitChecks checks(settings, console.download_progress(), [&](auto line) { console.note(line); });
+    const check::LogitChecks checks(settings, console.download_progress(), console.notes());
     Job& job = checks.job();
     require_checked_plugin(settings, job.model);
     print_result(

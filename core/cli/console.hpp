@@ -1,6 +1,6 @@
 #pragma once
 
-#include <string>
+#include <functional>
 #include <string_view>
 
 #include "core/checkpoint/model_files.hpp"
@@ -23,6 +23,9 @@ class Console {
 
   ProgressBar& bar() { return bar_; }
   DownloadProgress download_progress();
+  std::function<void(std::string_view)> notes() {
+    return [this](std::string_view line) { note(line); };
+  }
 
  private:
   bool quiet_;

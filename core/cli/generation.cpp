@@ -47,14 +47,14 @@ Chat opening_of_chat(const Settings& settings) {
 }
 
 Loading loading_for(const Settings& settings, int64_t prompt_bytes, Console& console) {
-  return {.log = [&console](std::string_view line) { console.note(line); },
+  return {.log = console.notes(),
           .held_bytes = prompt_bytes + settings.choices * AnswerOutput::kBytesPerChoice,
           .only_choices = static_cast<int32_t>(settings.choices)};
 }
 
 Inputs::Inputs(const Settings& settings, Console& console) {
   if (!settings.images.empty()) images = ImageFiles(settings.images, survey_machine(settings, true, {}).budget_bytes);
-  job = Job::open(settings, console.download_progress(), [&](std::string_view line) { console.note(line); });
+  job = Job::open(settings, console.download_progress(), console.notes());
 }
 
 void report_reduced(int64_t images, Console& console) {

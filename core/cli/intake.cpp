@@ -13,8 +13,7 @@ constexpr int64_t kBytesPerInput = 512;
 }  // namespace
 
 Intake::Intake(const Settings& given, bool reads_media, Console& console)
-    : settings(given),
-      circumstances(survey_machine(given, reads_media, [&](std::string_view line) { console.note(line); })) {
+    : settings(given), circumstances(survey_machine(given, reads_media, console.notes())) {
   for (const std::string& name : settings.inputs)
     circumstances.waiting_input_bytes += kBytesPerInput + kCopiesOfAName * std::ssize(name);
   room_bytes = circumstances.budget_bytes - resident_bytes();

@@ -46,7 +46,7 @@ Deployment plan_one_job(const Settings& settings, Console& console) {
     }
   }
   job->circumstances = intake.circumstances;
-  job->choose_device([&](std::string_view line) { console.note(line); });
+  job->choose_device(console.notes());
   job->make_plan();
   if (!settings.images.empty()) {
     job->plan.notices.emplace_back("this plan is for any request, and the files of --image have not been looked at");
@@ -58,9 +58,8 @@ Deployment plan_one_job(const Settings& settings, Console& console) {
 
 ExitCode report_plan(const Settings& settings, Console& console) {
   const bool serves = settings.serves || !settings.models.empty();
-  Deployment deployment =
-      serves ? Deployment::open(settings, console.download_progress(), [&](auto line) { console.note(line); })
-             : plan_one_job(settings, console);
+  Deployment deployment = serves ? Deployment::open(settings, console.download_progress(), console.notes())
+                                 : plan_one_job(settings, console);
   std::vector<Measurement> measured;
   if (settings.command == Command::profile && deployment.plan.fits) {
     console.note(deployment.summary());

@@ -64,8 +64,7 @@ ExitCode serve(const Settings& settings, Console& console) {
   // Whoever reads the log may go away.
   std::signal(SIGPIPE, SIG_IGN);
 
-  Deployment deployment =
-      Deployment::open(settings, console.download_progress(), [&](std::string_view line) { console.note(line); });
+  Deployment deployment = Deployment::open(settings, console.download_progress(), console.notes());
   if (!deployment.plan.fits) throw BudgetError(deployment.refusal());
   for (const std::string& notice : deployment.plan.notices) console.note(notice);
   fit_to_open_files(deployment.serving, console);

@@ -114,7 +114,7 @@ void run(Job& job, std::span<Input> inputs, Results& results) {
   MediaCache cache(job.plan.capacity.media_cache_bytes);
   SpeechEngine engine(spec, job.plan.capacity, *device, checkpoint.get(), driver, cache);
   checkpoint.reset();
-  seal_device(*device, job.plan, engine.unrecorded_rows(), [&](std::string_view line) { results.console.note(line); });
+  seal_device(*device, job.plan, engine.unrecorded_rows(), results.console.notes());
 
   const auto submit = [&](Input& input) {
     std::optional<Ledger::Reservation> reservation = ledger.try_reserve(input.price_bytes());
@@ -147,7 +147,7 @@ ExitCode transcribe(const Settings& settings, Console& console) {
   take_in(intake, results);
   if (intake.inputs.empty()) return results.exit_code;
   Job job(settings, intake.circumstances, console.download_progress());
-  job.choose_device([&](std::string_view line) { console.note(line); });
+  job.choose_device(console.notes());
   job.make_plan();
   if (!job.plan.fits) throw BudgetError(job.refusal());
   run(job, intake.inputs, results);

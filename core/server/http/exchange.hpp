@@ -52,9 +52,6 @@ class Exchange : public Waiter {
   // Any amount, through a fixed buffer. A reply that ends in that buffer has a length, and any other is chunked.
   virtual void write(std::string_view bytes) = 0;
   virtual void flush() = 0;
-  virtual bool has_sent() const = 0;
-  // What `begin` was given.
-  virtual std::string_view reply_type() const = 0;
 };
 
 }  // namespace plimsoll::http

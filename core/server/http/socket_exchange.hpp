@@ -37,8 +37,9 @@ class SocketExchange final : public Exchange {
   void begin(int status, std::string_view content_type) override;
   void write(std::string_view bytes) override;
   void flush() override;
-  bool has_sent() const override { return has_sent_; }
-  std::string_view reply_type() const override { return content_type_; }
+  bool has_sent() const { return has_sent_; }
+  // What `begin` was given.
+  std::string_view reply_type() const { return content_type_; }
 
   // A reply that is not finished is cut, so that the client sees that it is incomplete.
   void finish();

@@ -210,8 +210,6 @@ Field JsonBody::root() const { return {&parts_->root, ""}; }
 
 void JsonBody::reserve(int64_t bytes) { parts_->account.charge(bytes); }
 
-void JsonBody::unreserve(int64_t bytes) { parts_->account.refund(bytes); }
-
 Client JsonBody::client() { return parts_->account.settle(); }
 
 bool JsonBody::is_large() const { return parts_->account.is_large(); }

@@ -27,8 +27,6 @@ class JsonBody {
 
   // Before a route allocates so much more for what it copies or fetches. Throws http::Error: 413 or 429.
   void reserve(int64_t bytes);
-  // After it has freed what it reserved.
-  void unreserve(int64_t bytes);
 
   // For the model, once all has been reserved: what was set aside and is not needed goes back.
   Client client();

@@ -37,7 +37,7 @@ enum class Kind : uint8_t {
   method,  // Named, but not called.
 };
 
-enum LoopSlot : uint8_t { kLoopIndex, kLoopLength, kLoopPrevious, kLoopNext, kLoopSlots };
+enum LoopSlot : uint8_t { kLoopIndex, kLoopLength, kLoopPrevious, kLoopNext };
 
 // Every byte of a string remembers who wrote it, through every join, slice and filter. This is how a special token in
 // the template is told from the same characters in a message.
