@@ -80,6 +80,11 @@ def test_bad_inputs_are_named_and_the_others_are_finished(engine, small_model, t
     assert os.listdir(tmp_path / "out") == ["tune.txt"]
 
 
+def test_a_name_cannot_steer_the_terminal(engine, small_model, tmp_path):
+    error = engine.transcribe(small_model, tmp_path / "a\x1b[2J\x9b2J.wav", code=1).err
+    assert "a\\u001b[2J\\u009b2J.wav: " in error
+
+
 def test_a_wav_with_no_samples_is_an_empty_transcript(engine, small_model, tmp_path):
     document = engine.hear(small_model, sounds.write(tmp_path / "none.wav"))[0]
     assert (document["text"], document["segments"], document["duration"]) == ("", [], 0)

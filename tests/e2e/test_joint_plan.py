@@ -228,7 +228,8 @@ def test_address_space_is_left_for_the_stack_of_each_connection(engine, models, 
         done = subprocess.run([*command, f"--max-connections={connections}"], capture_output=True, check=True)
         return json.loads(done.stdout)["host"]["budget_bytes"]
 
-    assert budget(10) - budget(1010) > 1000 * 64 * KIB
+    # The part of a stack that is never touched, and its guard.
+    assert budget(10) - budget(1010) > 1000 * (64 + 64) * KIB
 
 
 def test_base_at_int8_is_served_in_192_mib(engine, whisper_base):
