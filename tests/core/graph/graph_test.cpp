@@ -32,6 +32,7 @@ void with_odd_heads(sdk::Model& model) {
 void with_wild_handle(sdk::Model& model) { frames(model).record("gelu", {12345}); }
 void with_huge_weight(sdk::Model& model) { linear(frames(model), model.weights()["a"], int64_t{1} << 40); }
 void with_short_table(sdk::Model& model) { embed(positions(frames(model)), model.weights()["a"], {9, 16}); }
+void with_low_rate(sdk::Model& model) { model.audio_encoder({4000, 400, 160, 16, 10}); }
 void without_decoder(sdk::Model& model) { frames(model); }
 
 TEST(Recorder, RefusesAFaultyDescriptionByName) {
@@ -42,6 +43,8 @@ TEST(Recorder, RefusesAFaultyDescriptionByName) {
   EXPECT_EQ(message_of(record_toy<with_wild_handle>), "gelu: input 0 is missing");
   EXPECT_EQ(message_of(record_toy<with_huge_weight>), "a.weight: the shape is out of range");
   EXPECT_EQ(message_of(record_toy<with_short_table>), "embed: the table has too few positions");
+  EXPECT_EQ(message_of(record_toy<with_low_rate>),
+            "audio_encoder: sample_rate is 4000, but must be from 8000 to 96000");
   EXPECT_EQ(message_of(record_toy<without_decoder>), "the plugin described no decoder that predicts tokens");
 }
 
