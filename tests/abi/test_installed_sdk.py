@@ -1,5 +1,6 @@
-"""The built-in plugins need nothing but the installed package."""
+"""The built-in plugins, and the manual's code, need nothing but the installed package."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -8,12 +9,12 @@ import sounds
 from cmake_projects import configure, output_of
 from engine_process import Engine
 
-PLUGINS = Path(__file__).parents[2] / "plugins"
+ROOT = Path(__file__).parents[2]
 PREAMBLE = "cmake_minimum_required(VERSION 3.25)\nproject(outside CXX)\nfind_package(plimsoll REQUIRED)\n"
 
 
 def build_outside(name, installed, folder):
-    source = shutil.copytree(PLUGINS / name, folder / name)
+    source = shutil.copytree(ROOT / "plugins" / name, folder / name)
     (source / "CMakeLists.txt").write_text(PREAMBLE + (source / "CMakeLists.txt").read_text())
     built = folder / "build"
     configure(source, built, CMAKE_PREFIX_PATH=installed)
@@ -36,3 +37,9 @@ def test_a_vision_model(installed, small_vision_model, tmp_path):
     flags = ["--image", tmp_path / "a.png", "--prompt", "What?", "--temperature", 0, "--max-tokens", 16]
     answer = Engine(installed).generate(small_vision_model, "--plugin-dir", plugins, *flags).out
     assert answer.strip() and answer == Engine(installed).generate(small_vision_model, *flags).out
+
+
+def test_the_manuals_own_op_compiles(installed, tmp_path):
+    [code] = re.findall(r"```cpp\n(.*?)```", (ROOT / "docs" / "plugins.md").read_text(), flags=re.DOTALL)
+    (tmp_path / "op.cpp").write_text(code)
+    output_of("c++", "-std=c++20", "-fsyntax-only", f"-I{installed}/include", tmp_path / "op.cpp")
