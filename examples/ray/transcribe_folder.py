@@ -22,7 +22,7 @@ def transcribe(job: EngineJob) -> str:
     """What went wrong, or nothing."""
     done = subprocess.run(job.command(), env=job.environment(), capture_output=True, errors="replace")
     if done.returncode < 0:
-        raise EngineKilled(f"the engine was killed by signal {-done.returncode}")
+        raise EngineKilled(f"the engine was killed by signal {-done.returncode}\n{done.stderr}".strip())
     return "" if done.returncode == 0 else done.stderr.strip() or f"the engine ended with status {done.returncode}"
 
 
