@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 
 #include "core/check/logit_checks.hpp"
 #include "core/check/weights.hpp"
@@ -94,7 +95,10 @@ ExitCode check_plugin(const Settings& settings, Console& console) {
   };
   Measurement of_logit_checks;
   {
-    const check::LogitChecks checks(settings, console.download_progress(), console.notes());
+    std::set<std::string> noted;  // Each check loads the model with the same plan.
+    const check::LogitChecks checks(settings, console.download_progress(), [&](std::string_view line) {
+      if (noted.emplace(line).second) console.note(line);
+    });
     Job& job = checks.job();
     require_checked_plugin(settings, job.model);
     print_result(

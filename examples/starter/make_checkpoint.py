@@ -28,7 +28,7 @@ def randomise(model: Any) -> None:
     """transformers starts with tiny matrices, equal norms and no biases, under which many mistakes would not show."""
     torch.manual_seed(0)
     for tensor in model.parameters():
-        scale = 0.2 if tensor.dim() == 1 else 1.5 / tensor.shape[-1] ** 0.5
+        scale = 0.2 if tensor.dim() == 1 else tensor.shape[-1] ** -0.5
         tensor.data += scale * torch.randn_like(tensor)
 
 

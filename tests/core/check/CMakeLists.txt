@@ -1,5 +1,5 @@
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/faulty)
-foreach(name faulty_driver)
+foreach(name faulty_driver faulty_op)
   plimsoll_add_plugin(${name} ${name}.cpp)
   target_compile_options(plugin_${name} PRIVATE -O0)
   target_include_directories(plugin_${name} PRIVATE ${PROJECT_SOURCE_DIR})

@@ -214,11 +214,10 @@ def test_a_bad_reference_is_refused_by_name(engine, text, tmp_path):
 
 @pytest.fixture
 def check_faulty(engine, build, small_model, tmp_path):
-    def run(architecture, fault, code):
+    def run(architecture, fault, code, *flags):
         shutil.copy(small_model / "tokenizer.json", tmp_path)
         (tmp_path / "config.json").write_text(json.dumps({"architectures": [architecture], "fault": fault}))
-        flags = ["--load-format=dummy", "--max-model-len=48"]
-        return check(engine, build / "tests/faulty", "--model", tmp_path, *flags, code=code)
+        return check(engine, build / "tests/faulty", "--model", tmp_path, "--load-format=dummy", *flags, code=code)
 
     return run
 
@@ -236,6 +235,16 @@ def check_faulty(engine, build, small_model, tmp_path):
     ],
 )
 def test_a_faulty_driver_is_found(check_faulty, fault, code, results, reason):
-    report = check_faulty("FaultyDriver", fault, code)
+    report = check_faulty("FaultyDriver", fault, code, "--max-model-len=48")
     assert report.results[2:] == results
     assert reason in report.reasons["batching"] + report.reasons["memory"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "code", "results"),
+    [("", 0, ["pass", "pass"]), ("mixes rows", 1, ["FAIL", "pass"]), ("leaks", 3, ["pass", "FAIL"])],
+)
+def test_a_faulty_op_is_found(check_faulty, fault, code, results):
+    report = check_faulty("FaultyOp", fault, code, "--max-num-seqs=4")
+    assert report.results[2:] == results
+    assert report.reasons["memory"].startswith("the worst case took")
