@@ -125,6 +125,8 @@ def main() -> None:
         graceful_shutdown_timeout_s=float(job.setting("shutdown-timeout")),
     )
     host, port, name = job.setting("host"), int(job.setting("port")), options.config.stem
+    if host not in ("127.0.0.1", "::1", "localhost") and job.plan["settings"]["api-key"]["source"] == "default":
+        print(f"warning: anyone who can reach {host}:{port} can use the service; set VLLM_API_KEY", file=sys.stderr)
     serve.start(proxy_location="HeadOnly", http_options={"host": host, "port": port})
     try:
         serve.run(deployment.bind(job), name=name)

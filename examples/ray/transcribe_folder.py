@@ -99,9 +99,11 @@ def main() -> None:
     if not batches:
         sys.exit(f"there is no file named {options.pattern} in {folder}")
     try:
-        plan_job([*flags, "--output-dir", str(output)], options.gpus)  # A wrong flag is reported once.
+        trial = plan_job([*flags, "--output-dir", str(output)], options.gpus)  # A wrong flag is reported once.
     except PlanError as error:
         sys.exit(str(error))
+    # Without this flag, `engine plan` would take the first recording for the model.
+    flags += ["--model", trial.setting("model") or trial.plan["models"][0]["name"]]
 
     ray.init(address="auto")
     ray.cloudpickle.register_pickle_by_value(engine_job)  # The nodes need no copy of this folder.

@@ -268,6 +268,13 @@ class TestFolder:
         assert job.wait() == 1 and f"{poison}: the engine was killed by signal 9" in job.log(), job.log()
         assert sorted(path.stem for path in (tmp_path / "out").glob("*.txt")) == [f"call {n}" for n in (0, 2, 3, 4, 5)]
 
+    def test_the_model_need_not_be_a_flag(self, cluster, recordings, flags, tmp_path):
+        (tmp_path / "job.yaml").write_text(json.dumps({"model": str(flags[1])}))
+        how = ["--pattern", "call 0.wav", "--config", tmp_path / "job.yaml", *flags[2:]]
+        job = cluster.python(EXAMPLES / "transcribe_folder.py", recordings, tmp_path / "out", *how)
+        assert job.wait() == 0, job.log()
+        assert len(list((tmp_path / "out").rglob("call 0.txt"))) == 2
+
     def test_a_clash_of_names_is_refused_before_any_work(self, cluster, recordings, flags, tmp_path):
         (recordings / "call 5.mp3").touch()
         job = cluster.python(EXAMPLES / "transcribe_folder.py", recordings, tmp_path / "out", "--batch", 1, *flags)
