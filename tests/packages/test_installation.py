@@ -36,9 +36,9 @@ def consumer(build_outside):
 
 @pytest.fixture
 def probe(consumer, installed):
-    """Runs library_probe on yet another copy of the prefix, which the loader knows only by a relative path."""
-    shutil.copytree(installed, "with a space", symlinks=True)
-    environment = os.environ | {"LD_LIBRARY_PATH": "with a space/lib"}
+    """Runs library_probe on yet another copy of the prefix's lib, which the loader knows only by a relative path."""
+    shutil.copytree(installed / "lib", "with a space", symlinks=True)
+    environment = os.environ | {"LD_LIBRARY_PATH": "with a space"}
     return lambda *arguments: measure([str(consumer / "library_probe"), *map(str, arguments)], env=environment)
 
 
