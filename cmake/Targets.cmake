@@ -23,9 +23,11 @@ endfunction()
 # Builds each folder of plugins/ into lib/plimsoll/plugins, and lists their targets in VARIABLE.
 function(plimsoll_add_builtin_plugins variable)
   set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PLIMSOLL_MODULE_DIRECTORY}/plugins)
+  # A project that fetches this one may have a plugin of the same name.
+  set(_PLIMSOLL_TARGET_PREFIX plimsoll_)
   plimsoll_add_subdirectories(plugins)
   file(GLOB targets RELATIVE ${PROJECT_SOURCE_DIR}/plugins plugins/*/CMakeLists.txt)
-  list(TRANSFORM targets REPLACE "(.+)/CMakeLists.txt" "plugin_\\1")
+  list(TRANSFORM targets REPLACE "(.+)/CMakeLists.txt" "plimsoll_plugin_\\1")
   set(${variable} ${targets} PARENT_SCOPE)
 endfunction()
 

@@ -3,7 +3,7 @@ function(plimsoll_add_plugin name)
   if(NOT ARGN)
     message(FATAL_ERROR "plimsoll_add_plugin(${name}) has no sources: write plimsoll_add_plugin(${name} SOURCE...)")
   endif()
-  set(target plugin_${name})
+  set(target ${_PLIMSOLL_TARGET_PREFIX}plugin_${name})
   add_library(${target} MODULE ${ARGN})
   target_link_libraries(${target} PRIVATE plimsoll::sdk)
   # Results must not depend on where the compiler chooses to fuse a multiply and an add.

@@ -79,5 +79,5 @@ def test_what_it_builds_works(fetch, transcribes, small_text_model):
     run = measure([str(build / "chat"), str(small_text_model), "Why?"])
     assert run.code == 0 and run.err.startswith("cancelled after"), run.err
     output_of("cmake", "--build", build)
-    assert (build / "own.so").exists()
+    assert (build / "llama.so").exists()
     transcribes((build / "engine_path_Release").read_text())

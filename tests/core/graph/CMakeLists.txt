@@ -1,2 +1,2 @@
 plimsoll_test(graph plimsoll_graph plimsoll_cpu plimsoll_reference)
-add_dependencies(test_graph plugin_whisper)
+add_dependencies(test_graph plimsoll_plugin_whisper)

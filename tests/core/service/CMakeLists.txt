@@ -1,2 +1,2 @@
 plimsoll_test(service plimsoll_service)
-add_dependencies(test_service plugin_llama)
+add_dependencies(test_service plimsoll_plugin_llama)

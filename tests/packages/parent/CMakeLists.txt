@@ -16,5 +16,5 @@ install(TARGETS unrelated)
 
 add_executable(chat ${plimsoll_SOURCE_DIR}/examples/library/stream_chat.cpp)
 target_link_libraries(chat PRIVATE plimsoll::library)
-plimsoll_add_plugin(own ${plimsoll_SOURCE_DIR}/plugins/llama/llama.cpp)
+plimsoll_add_plugin(llama ${plimsoll_SOURCE_DIR}/plugins/llama/llama.cpp)
 file(GENERATE OUTPUT engine_path_$<CONFIG> CONTENT $<TARGET_FILE:plimsoll::engine>)

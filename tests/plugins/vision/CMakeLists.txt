@@ -1,4 +1,4 @@
 add_executable(patches_probe patches_probe.cpp)
 target_link_libraries(patches_probe PRIVATE plimsoll_runtime)
 target_compile_options(patches_probe PRIVATE -O0)
-add_dependencies(patches_probe plugin_idefics3 plugin_qwen2_vl)
+add_dependencies(patches_probe plimsoll_plugin_idefics3 plimsoll_plugin_qwen2_vl)
