@@ -12,7 +12,7 @@ install(TARGETS ${PLIMSOLL_PLUGIN_TARGETS} DESTINATION lib/plimsoll/plugins)
 install(DIRECTORY core/include/plimsoll DESTINATION include)
 install(DIRECTORY core/sdk DESTINATION include/plimsoll FILES_MATCHING PATTERN *.h PATTERN *.hpp)
 
-write_basic_package_version_file(plimsoll-config-version.cmake COMPATIBILITY SameMajorVersion)
+write_basic_package_version_file(plimsoll-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(EXPORT plimsoll-targets NAMESPACE plimsoll:: DESTINATION ${package_directory})
 install(FILES ${PROJECT_BINARY_DIR}/plimsoll-config-version.cmake DESTINATION ${package_directory})
 install(DIRECTORY cmake/package/ DESTINATION ${package_directory})

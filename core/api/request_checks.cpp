@@ -10,6 +10,7 @@
 #include "core/schedule/scheduler.hpp"
 #include "core/support/request_limits.hpp"
 #include "kernels/ops.hpp"
+#include "preprocess/text/text_stream.hpp"
 #include "preprocess/text/unicode.hpp"
 
 namespace plimsoll {
@@ -85,6 +86,7 @@ void check_request(const Request& request, int64_t vocabulary) {
   check_reserved(request);
   check_sampling(request.sampling, vocabulary);
   check_stops(request, vocabulary);
+  check_count("the number of unskipped_tokens", std::ssize(request.unskipped_tokens), 0, text::kMaxUnskippedTokens);
   check_count("the number of choices", request.choices, 1, kMaxSequencesPerRequest);
   check_count("max_tokens", request.max_tokens, 0);
   check_count("min_tokens", request.min_tokens, 0);

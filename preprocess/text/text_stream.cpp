@@ -38,6 +38,13 @@ Element* carve(std::span<std::byte>& storage, size_t count) {
   return first;
 }
 
+std::array<int32_t, kMaxUnskippedTokens> padded(std::span<const int32_t> tokens) {
+  std::array<int32_t, kMaxUnskippedTokens> all{};
+  all.fill(-1);
+  std::copy_n(tokens.begin(), std::min(tokens.size(), all.size()), all.begin());
+  return all;
+}
+
 }  // namespace
 
 static_assert(std::is_trivially_destructible_v<TextStream>);
@@ -69,7 +76,7 @@ int64_t TextStream::max_piece_bytes(const Tokenizer& tokenizer, const TextStream
 
 TextStream::TextStream(const Tokenizer& tokenizer, const TextStreamOptions& options, std::span<std::byte> storage)
     : decoder_(&tokenizer.decoder()),
-      unskipped_(options.unskipped),
+      unskipped_(padded(options.unskipped)),
       includes_stop_(options.include_stop),
       skips_special_(options.skip_special),
       continues_text_(options.continues_text) {

@@ -11,12 +11,14 @@
 
 namespace plimsoll::text {
 
+inline constexpr int64_t kMaxUnskippedTokens = 4;
+
 struct TextStreamOptions {
   std::span<const std::string> stops;  // UTF-8, none empty. They are copied.
   bool include_stop = false;
   bool skip_special = true;
-  std::array<int32_t, 4> unskipped{-1, -1, -1, -1};
-  bool continues_text = false;  // The tokens follow others, so a leading space is kept.
+  std::span<const int32_t> unskipped;  // Special tokens that are shown all the same. They are copied.
+  bool continues_text = false;         // The tokens follow others, so a leading space is kept.
 };
 
 // Turns tokens into text as they come, up to the first stop string. The pieces are whole characters, and joined they
@@ -57,8 +59,8 @@ class TextStream {
   size_t size_bytes_ = 0;
   size_t returned_bytes_ = 0;
   int64_t spaces_to_strip_ = 0;
-  std::array<int32_t, 4> unskipped_;
-  std::array<char, 4> character_{};  // The unfinished one.
+  std::array<int32_t, kMaxUnskippedTokens> unskipped_;  // Filled up with -1.
+  std::array<char, 4> character_{};                     // The unfinished one.
   uint8_t character_bytes_ = 0;
   bool includes_stop_;
   bool skips_special_;

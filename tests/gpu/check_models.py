@@ -34,8 +34,8 @@ def requests_for(machine: Machine, sees: bool, is_real_size: bool) -> list[Reque
     if sees:
         chat = Chat([{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": "?"}]}])
         return [Request(chat, [machine.models / "picture.png"], max_tokens=3, **steered)]
-    lengths = (5, 1) if machine.is_simulated else (150, 37, 1)
-    lengths += (700,) if is_real_size else ()
+    lengths = [5, 1] if machine.is_simulated else [150, 37, 1]
+    lengths += [700] if is_real_size else []
     return [
         Request(list(random.Random(n).randbytes(n)), max_tokens=3 + 2 * i, **steered) for i, n in enumerate(lengths)
     ]

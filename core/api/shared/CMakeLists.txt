@@ -7,6 +7,7 @@ target_compile_features(plimsoll_shared INTERFACE cxx_std_20)
 
 set(symbols ${CMAKE_CURRENT_SOURCE_DIR}/symbols.map)
 target_link_options(plimsoll_shared PRIVATE LINKER:--version-script=${symbols})
+# The interface only grows, so the name that programs link to does not follow the version.
 set_target_properties(plimsoll_shared PROPERTIES
-  OUTPUT_NAME plimsoll EXPORT_NAME library VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
+  OUTPUT_NAME plimsoll EXPORT_NAME library VERSION ${PROJECT_VERSION} SOVERSION 0
   LIBRARY_OUTPUT_DIRECTORY ${PLIMSOLL_BUILD_PREFIX}/lib LINK_DEPENDS ${symbols})

@@ -67,7 +67,7 @@ struct Request {
   bool ignore_eos = false;
   bool include_stop_in_text = false;
   bool skip_special_tokens = true;
-  std::array<int32_t, 4> unskipped_tokens{-1, -1, -1, -1};  // Special ones that the reader needs, such as "</think>".
+  std::vector<int32_t> unskipped_tokens;  // Special ones that the reader needs, such as "</think>".
 
   // Each asks for the scores of tokens, with this many of the likeliest ones beside each.
   std::optional<int32_t> logprobs;
@@ -119,6 +119,7 @@ struct Error {
 
   Code code = Code::failed;
   std::string message;
+  Reserved<4> reserved{};
 };
 
 struct Usage {

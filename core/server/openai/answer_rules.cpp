@@ -67,11 +67,13 @@ AnswerRules read_answer_rules(const JsonBody& body, const ServedModel& model, Re
     body["include_reasoning"].refuse("cannot be false unless the server is started with --reasoning-parser");
   }
   if (const text::Tokenizer* tokenizer = model.text->tokenizer()) {
-    const auto id = [&](bool is_used, std::string_view tag) {
-      return is_used ? tokenizer->find(tag).value_or(-1) : -1;
+    const auto keep = [&](std::string_view start, std::string_view end) {
+      for (const std::string_view tag : {start, end}) {
+        if (const std::optional<int32_t> token = tokenizer->find(tag)) request.unskipped_tokens.push_back(*token);
+      }
     };
-    request.unskipped_tokens = {id(rules.has_reasoning, kThoughtStart), id(rules.has_reasoning, kThoughtEnd),
-                                id(rules.has_calls, kCallStart), id(rules.has_calls, kCallEnd)};
+    if (rules.has_reasoning) keep(kThoughtStart, kThoughtEnd);
+    if (rules.has_calls) keep(kCallStart, kCallEnd);
   }
   return rules;
 }

@@ -244,6 +244,13 @@ TEST(TextEngine, ARequestWithNoTokenLeftFailsAlone) {
   EXPECT_TRUE(stream.error().value_or(Error()).message.starts_with("no token can follow"));
 }
 
+TEST(TextEngine, TooManyUnskippedTokensAreRefused) {
+  Request request = request_of(1, 10, 10);
+  request.unskipped_tokens = {1, 2, 3, 4, 5};
+  EXPECT_EQ(Rig().submit(request).error().value_or(Error()).message,
+            "the number of unskipped_tokens is 5, but must be from 0 to 4");
+}
+
 TEST(TextEngine, ThreadsShareAnEngine) {
   const Rig rig(Options{{"max-num-seqs", "3"}});
   std::vector<std::vector<Answer>> answers(6);

@@ -83,7 +83,8 @@ TEST_F(CommandLine, FlagsAndKeysReachTheirFieldsAlike) {
     EXPECT_EQ(s.output_formats, (std::vector{OutputFormat::srt, OutputFormat::json}));
     EXPECT_EQ(s.media_cache_bytes, 1536 * kMiB);
     for (const SettingKey& key : setting_keys()) {
-      if (key.use == Use::server || key.use == Use::bench || key.use == Use::unneeded) continue;
+      if (key.use == Use::server || key.use == Use::bench || key.use == Use::check || key.use == Use::unneeded)
+        continue;
       EXPECT_EQ(is_given(s, key.name), key.models != Models::text) << key.name;
     }
   }

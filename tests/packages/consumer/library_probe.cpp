@@ -9,10 +9,10 @@
 #if defined(__x86_64__) && defined(__GLIBCXX__)
 static_assert(sizeof(plimsoll::Chat) == 160);
 static_assert(sizeof(plimsoll::Sampling) == 240);
-static_assert(sizeof(plimsoll::Request) == 680);
+static_assert(sizeof(plimsoll::Request) == 688);
 static_assert(sizeof(plimsoll::Update) == 104);
 static_assert(sizeof(plimsoll::Usage) == 64);
-static_assert(sizeof(plimsoll::Error) == 40);
+static_assert(sizeof(plimsoll::Error) == 72);
 static_assert(sizeof(plimsoll::TokenScore) == 12);
 #endif
 

@@ -256,8 +256,9 @@ inline Memory remember(const Value& keys, const Value& values, int64_t heads) {
   return {keys.record("remember", {keys.id, values.id}, {integer("heads", heads)})};
 }
 
-inline Value cross_attention(const Value& queries, const Memory& memory) {
-  return {queries.record("cross_attention", {queries.id, memory.id}), queries.width};
+// `scale` is as in Scoring.
+inline Value cross_attention(const Value& queries, const Memory& memory, double scale = 0) {
+  return {queries.record("cross_attention", {queries.id, memory.id}, {real("scale", scale)}), queries.width};
 }
 
 // Lets the driver read the weights of one head of a cross_attention.
