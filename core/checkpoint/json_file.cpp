@@ -10,13 +10,13 @@
 
 #include "core/checkpoint/input_file.hpp"
 #include "core/support/bytes.hpp"
+#include "core/support/strings.hpp"
 
 namespace plimsoll {
 namespace {
 
 constexpr int64_t kMemoryPerByte = 16;
 constexpr int64_t kFixedMemoryBytes = 64 * kKiB;
-constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
 class CappedMemory final : public boost::json::memory_resource {
  public:
@@ -70,7 +70,7 @@ std::string without_python_constants(std::string_view text) {
 
 boost::json::value read_json_file(const std::filesystem::path& path, int64_t max_bytes) {
   std::string text = InputFile(path).read_all(max_bytes);
-  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
+  text.erase(0, byte_order_mark_bytes(text));
   text = without_python_constants(text);
 
   const boost::json::storage_ptr memory =

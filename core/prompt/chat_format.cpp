@@ -4,6 +4,7 @@
 
 #include "core/checkpoint/input_file.hpp"
 #include "core/support/bytes.hpp"
+#include "core/support/strings.hpp"
 #include "preprocess/text/template/access.hpp"
 #include "preprocess/text/template/arena.hpp"
 #include "preprocess/text/template/error.hpp"
@@ -48,9 +49,7 @@ class Document {
 
  private:
   explicit Document(std::string_view json) {
-    constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-    root_ =
-        parse_json(arena_, Value::of_text(json.substr(json.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0)));
+    root_ = parse_json(arena_, Value::of_text(json.substr(byte_order_mark_bytes(json))));
     if (!root_.is(Kind::dict)) fail("it does not hold a JSON object");
   }
 

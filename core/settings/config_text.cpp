@@ -17,8 +17,6 @@
 namespace plimsoll {
 namespace {
 
-constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-
 // Reads to the end without asking for the size, so that a pipe works and an endless file is refused.
 std::string read_bytes(const std::string& path) {
   const auto refuse = [&path] { throw UsageError(fmt::format("cannot read {}: {}", path, std::strerror(errno))); };
@@ -79,7 +77,7 @@ std::string with_plain_line_ends(std::string_view text) {
 
 std::string read_config_text(const std::string& path) {
   std::string text = with_plain_line_ends(to_utf8(read_bytes(path)));
-  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
+  text.erase(0, byte_order_mark_bytes(text));
 
   const auto valid_end = text.begin() + static_cast<std::ptrdiff_t>(valid_utf8_bytes(text));
   const auto fault = std::find_if(text.begin(), valid_end,

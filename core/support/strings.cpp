@@ -25,6 +25,8 @@ size_t valid_utf8_bytes(std::string_view text) {
   return valid;
 }
 
+size_t byte_order_mark_bytes(std::string_view text) { return text.starts_with("\xEF\xBB\xBF") ? 3 : 0; }
+
 std::string lower_case(std::string_view text) {
   std::string lower(text);
   for (char& letter : lower) {

@@ -9,6 +9,8 @@ namespace plimsoll {
 
 // The length of the longest prefix that is valid UTF-8.
 size_t valid_utf8_bytes(std::string_view text);
+// That of the mark with which some editors start a UTF-8 file, or 0.
+size_t byte_order_mark_bytes(std::string_view text);
 std::string lower_case(std::string_view text);
 std::string_view without_outer_spaces(std::string_view text);
 
