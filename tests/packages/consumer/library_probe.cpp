@@ -9,7 +9,7 @@
 #if defined(__x86_64__) && defined(__GLIBCXX__)
 static_assert(sizeof(plimsoll::Chat) == 160);
 static_assert(sizeof(plimsoll::Sampling) == 240);
-static_assert(sizeof(plimsoll::Request) == 688);
+static_assert(sizeof(plimsoll::Request) == 696);
 static_assert(sizeof(plimsoll::Update) == 104);
 static_assert(sizeof(plimsoll::Usage) == 64);
 static_assert(sizeof(plimsoll::Error) == 72);
