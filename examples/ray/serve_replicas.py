@@ -19,6 +19,8 @@ from starlette.types import Receive, Scope, Send
 
 # These describe one connection, and not the message.
 NOT_RELAYED = {"connection", "expect", "keep-alive", "te", "transfer-encoding", "upgrade"}
+# By default the head's own replicas get every request until they are full, while the other nodes idle.
+PROXY_VARIABLES = {"RAY_SERVE_PROXY_PREFER_LOCAL_NODE_ROUTING": "0", "RAY_SERVE_PROXY_PREFER_LOCAL_AZ_ROUTING": "0"}
 
 
 class Relay(Response):
@@ -112,7 +114,7 @@ def main() -> None:
         sys.exit(f"{options.config} describes one job, and not a server")
     print(f"Each of {options.replicas} replicas asks for {job.resources()}", file=sys.stderr)
 
-    ray.init(address="auto")
+    ray.init(address="auto", runtime_env={"env_vars": PROXY_VARIABLES})
     ray.cloudpickle.register_pickle_by_value(engine_job)  # The nodes need no copy of this folder.
     connections = job.plan["server"]["max_connections"]
     deployment = serve.deployment(

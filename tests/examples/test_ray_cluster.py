@@ -89,35 +89,40 @@ def hanging_up(cluster, fields):
     curl.communicate()
 
 
+@pytest.fixture(scope="class")
+def config(tmp_path_factory, small_text_model, small_model):
+    folder = tmp_path_factory.mktemp("service")
+    models = make_slow_models(folder, small_text_model, small_model)
+    del models["vision"]
+    return deployments.write(folder / "service.yaml", models, host_memory=BUDGET_BYTES, port=8123)
+
+
+@pytest.fixture(scope="class")
+def tune(tmp_path_factory):
+    return sounds.write(tmp_path_factory.mktemp("tune") / "tune.wav", sounds.music(40))
+
+
+@pytest.fixture(scope="class")
+def alone(build, config, tune):
+    """The answers of one engine with no Ray."""
+    with Server(build, "--config", config) as server:
+        heard = server.http.post("/v1/audio/transcriptions", files={"file": tune.read_bytes()})
+        return {"text": text_of(server.http.post("/v1/completions", json=BRIEF).text), "speech": heard.json()}
+
+
+@pytest.fixture(scope="class")
+def service(cluster, config):
+    driver = cluster.python(EXAMPLES / "serve_replicas.py", config, "--replicas", 2, VLLM_API_KEY=KEY)
+    assert driver.comes_to_say(f"at {URL}"), driver.log()
+    wait_until(lambda: reply_of(start_curl(cluster, f"{URL}/health"))[0] == 200, "Ray's proxy")
+    yield driver
+    os.kill(driver.pid(), signal.SIGINT)
+    assert driver.wait() == 0, driver.log()
+    wait_until(lambda: not cluster.engines(), "the engines to end with the service")
+
+
+@pytest.mark.usefixtures("service")
 class TestService:
-    @pytest.fixture(scope="class")
-    def config(self, tmp_path_factory, small_text_model, small_model):
-        folder = tmp_path_factory.mktemp("service")
-        models = make_slow_models(folder, small_text_model, small_model)
-        del models["vision"]
-        return deployments.write(folder / "service.yaml", models, host_memory=BUDGET_BYTES, port=8123)
-
-    @pytest.fixture(scope="class")
-    def tune(self, tmp_path_factory):
-        return sounds.write(tmp_path_factory.mktemp("tune") / "tune.wav", sounds.music(40))
-
-    @pytest.fixture(scope="class")
-    def alone(self, build, config, tune):
-        """The answers of one engine with no Ray."""
-        with Server(build, "--config", config) as server:
-            heard = server.http.post("/v1/audio/transcriptions", files={"file": tune.read_bytes()})
-            return {"text": text_of(server.http.post("/v1/completions", json=BRIEF).text), "speech": heard.json()}
-
-    @pytest.fixture(scope="class", autouse=True)
-    def service(self, cluster, config):
-        driver = cluster.python(EXAMPLES / "serve_replicas.py", config, "--replicas", 2, VLLM_API_KEY=KEY)
-        assert driver.comes_to_say(f"at {URL}"), driver.log()
-        wait_until(lambda: reply_of(start_curl(cluster, f"{URL}/health"))[0] == 200, "Ray's proxy")
-        yield driver
-        os.kill(driver.pid(), signal.SIGINT)
-        assert driver.wait() == 0, driver.log()
-        wait_until(lambda: not cluster.engines(), "the engines to end with the service")
-
     def test_each_node_has_a_replica_with_the_budget_that_ray_set_aside(self, cluster):
         assert sorted(map(node_of, cluster.engines())) == [HEAD, WORKER]
         free = cluster.free_resources()
