@@ -130,6 +130,8 @@ def main() -> None:
     if host not in ("127.0.0.1", "::1", "localhost") and job.plan["settings"]["api-key"]["source"] == "default":
         print(f"warning: anyone who can reach {host}:{port} can use the service; set VLLM_API_KEY", file=sys.stderr)
     serve.start(proxy_location="HeadOnly", http_options={"host": host, "port": port})
+    for ending in (signal.SIGINT, signal.SIGTERM):  # A shell's background job starts with SIGINT ignored.
+        signal.signal(ending, signal.default_int_handler)
     try:
         serve.run(deployment.bind(job), name=name)
         print(f"Serving {name} at http://{host}:{port}", file=sys.stderr)
