@@ -16,6 +16,7 @@ import huggingface_hub
 import pictures
 import pytest
 import sounds
+import transformers
 from server_process import PATIENCE_SECONDS, Server
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -52,7 +53,7 @@ def download(*patterns):
 
 def follow(engine, build, env):
     """What each job and each curl printed. A server runs until the next one starts."""
-    speech = sounds.write(Path("talk.wav"), sounds.speak("The weather is very nice today.", Path()))
+    speech = sounds.write(Path("talk.wav"), sounds.speak("Hello, how are you today?", Path()))
     sounds.convert(speech, Path("talk.mp3"))
     pictures.noise(320, 240).save("photo.jpg")
     printed = {}
@@ -98,13 +99,21 @@ def test_the_commands_run_on_small_models(engine, build, tmp_path, request):
     follow(engine, build, os.environ | offline)
 
 
+def heard_by_transformers(name):
+    processor = transformers.WhisperProcessor.from_pretrained(name)
+    features = processor(sounds.read(Path("talk.mp3")), sampling_rate=sounds.RATE, return_tensors="pt").input_features
+    model = transformers.WhisperForConditionalGeneration.from_pretrained(name)
+    return processor.batch_decode(model.generate(features, return_timestamps=True), skip_special_tokens=True)[0]
+
+
 @pytest.mark.slow
 def test_the_commands_run_on_the_published_models(engine, build):
     download("*.json", "*.safetensors", "*.txt")
     for command, text in follow(engine, build, dict(os.environ)).items():
         print(f"{command}\n{text}\n")
         if "talk.mp3" in command:
-            assert "very nice today" in text.lower()
+            model = "openai/whisper-base" if "model=speech" in command else "openai/whisper-small"
+            assert text.strip() == heard_by_transformers(model).strip()
 
 
 def test_its_links_lead_somewhere():
