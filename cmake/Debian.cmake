@@ -11,6 +11,8 @@ set(CPACK_INSTALL_DEFAULT_DIRECTORY_PERMISSIONS
 set(CPACK_PACKAGE_CONTACT "not stated" CACHE STRING "The Maintainer field of the Debian packages")
 set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "inference engine that stays inside a stated memory budget")
 
+# Left to find a lone component by itself, CPack ignores its settings, and so its dependencies.
+set(CPACK_COMPONENTS_ALL engine)
 set(CPACK_DEBIAN_ENGINE_PACKAGE_NAME plimsoll)
 # This reads every binary in the package, so it also covers the modules that are loaded at run time.
 set(CPACK_DEBIAN_ENGINE_PACKAGE_SHLIBDEPS ON)
@@ -32,6 +34,7 @@ if(PLIMSOLL_HAS_CUDA)
     string(APPEND cudnn -cuda-${CMAKE_MATCH_1})
   endif()
 
+  list(APPEND CPACK_COMPONENTS_ALL cuda)
   set(CPACK_DEBIAN_CUDA_PACKAGE_NAME plimsoll-cuda)
   set(CPACK_DEBIAN_CUDA_PACKAGE_DEPENDS
     "plimsoll (= ${PROJECT_VERSION}), cuda-cudart-${toolkit}, libcublas-${toolkit}, ${cudnn}, libnccl2")
