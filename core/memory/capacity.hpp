@@ -4,7 +4,7 @@
 #include <bit>
 #include <cstdint>
 
-#include "core/schedule/scheduler.hpp"
+#include "core/schedule/scheduler_limits.hpp"
 #include "core/settings/settings.hpp"
 #include "core/support/bytes.hpp"
 #include "core/support/request_limits.hpp"

@@ -1,4 +1,5 @@
 #include "core/memory/model_sizer.hpp"
+#include "core/schedule/scheduler.hpp"
 
 #include <algorithm>
 #include <utility>

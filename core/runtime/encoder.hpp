@@ -5,6 +5,7 @@
 
 #include "core/memory/device_layout.hpp"
 #include "core/memory/host_layout.hpp"
+#include "core/schedule/scheduler.hpp"
 #include "core/support/waiter.hpp"
 #include "kernels/device.hpp"
 
