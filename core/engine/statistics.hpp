@@ -5,6 +5,8 @@
 #include <array>
 #include <cstdint>
 
+#include "core/support/draft_counts.hpp"
+
 namespace plimsoll {
 
 struct Latencies {
@@ -40,6 +42,7 @@ struct ModelStatistics {
   int64_t media_queries = 0;
   int64_t media_hits = 0;
   double step_seconds = 0;  // Its share of the device.
+  DraftCounts drafts;
 
   Latencies first_token;
   Latencies between_tokens;

@@ -294,6 +294,7 @@ struct ModelSpec {
   int32_t uncounted_token = -1;   // If a text encoder has one, it is at position 0, and the others count from 1.
   int64_t adapters = 0;           // How many LoRA adapters a request may choose from.
   PoolingSpec pooling;
+  const ModelSpec* draft = nullptr;  // The smaller model that guesses its next tokens, if it has one.
   // What a checkpoint may hold beside the weights that the programs use.
   std::vector<std::string> ignored_tensors;
   std::vector<FusedExperts> fused_experts;

@@ -44,6 +44,7 @@ struct Capacity {
   int64_t snapshots = 0;      // Of that state, which the prefix cache has room for even when all sequences run.
   int64_t grammar_bytes = 0;  // That the ledger has for constraints, beyond what requests need.
   int64_t masked_rows = 0;    // Whose masks have room of their own on the device. More share that of the logit edits.
+  int64_t draft_tokens = 0;   // That a step may check for one sequence, beside its own row.
 
   // For images.
   int64_t item_tokens = 0;          // The most that the encoder takes at once. At 0 it is not even loaded.
@@ -59,8 +60,10 @@ struct Capacity {
   int64_t pages_per_sequence() const { return divide_up(context, kernels::kPageTokens); }
   int64_t block_table_length() const { return sequences() * pages_per_sequence(); }
   int64_t pages() const { return pool_pages > 0 ? std::max(pool_pages, pages_per_sequence()) : block_table_length(); }
-  // A sequence needs logits at its end and, once, at a probed position.
-  int64_t logit_rows() const { return scores_prompts ? step_rows : std::min(step_rows, sequences() + requests); }
+  // A sequence needs logits at its end and, once, at a probed position; or one needs them for its draft.
+  int64_t logit_rows() const {
+    return scores_prompts ? step_rows : std::min(step_rows, sequences() + std::max(requests, draft_tokens));
+  }
   // How many rows of logits exist at a time.
   int64_t logit_tile_rows() const { return std::min(logit_rows(), max_tile_rows); }
   // How many rows may be sampled before the host has to collect their results.

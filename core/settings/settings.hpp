@@ -95,7 +95,8 @@ struct Settings {
   std::optional<int64_t> grammar_memory_bytes;
   KvCacheType kv_cache_type = KvCacheType::automatic;
   bool prefix_caching = true;
-  std::string chat_template;  // A file that stands in for the model's own template.
+  std::string speculative_config;  // A JSON object, or empty. See speculation.hpp.
+  std::string chat_template;       // A file that stands in for the model's own template.
 
   std::optional<int64_t> seed;
   std::string language;  // Empty: the model's own, if it has one, or else as "auto", which detects it.

@@ -8,6 +8,7 @@ namespace plimsoll {
 
 inline constexpr int32_t kMaxSequencesPerRequest = 128;
 inline constexpr int32_t kMaxBeams = 16;
+inline constexpr int32_t kMaxDraftTokens = 15;  // With its own row, a sequence fills a CPU's tile of logits.
 inline constexpr int64_t kMaxLogprobs = 20;
 inline constexpr int64_t kMaxLogitBiases = 1024;
 inline constexpr int64_t kMaxStopTokens = 256;  // Of a request, and again of a model.
