@@ -1,6 +1,8 @@
 // A back end has two halves: Sizing, which the planner asks without any hardware, and Device, which executes.
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -59,6 +61,13 @@ class Device {
   virtual void load_quantized_rows(const Matrix& matrix, int64_t first_row, const QuantizedRows& rows) = 0;
   virtual void upload(Address to, std::span<const std::byte> from) = 0;
   virtual void download(std::span<std::byte> to, Address from) = 0;
+  // Makes memory as `allocate` gave it.
+  virtual void clear(Address start, int64_t bytes) {
+    static constexpr std::array<std::byte, 4096> kZeros{};
+    for (int64_t done = 0; done < bytes; done += std::ssize(kZeros)) {
+      upload(start + done, std::span(kZeros).first(std::min(std::ssize(kZeros), bytes - done)));
+    }
+  }
 
   // Page-locked host memory, if the device converts weights itself: a checkpoint's bytes are then read straight into
   // it. The caller has it until its next call of anything but `load_stored_rows`.

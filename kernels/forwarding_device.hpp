@@ -11,7 +11,9 @@ namespace plimsoll::kernels {
 // Passes every call on to another device. A subclass overrides those that it watches or changes.
 class ForwardingDevice : public Device {
  public:
-  explicit ForwardingDevice(std::unique_ptr<Device> inner) : inner_(std::move(inner)) {}
+  explicit ForwardingDevice(std::unique_ptr<Device> inner) : owned_(std::move(inner)), inner_(owned_.get()) {}
+  // One that outlives this.
+  explicit ForwardingDevice(Device* inner) : inner_(inner) {}
 
   const Sizing& sizing() const override { return inner_->sizing(); }
   std::string description() const override { return inner_->description(); }
@@ -25,6 +27,7 @@ class ForwardingDevice : public Device {
   }
   void upload(Address to, std::span<const std::byte> from) override { inner_->upload(to, from); }
   void download(std::span<std::byte> to, Address from) override { inner_->download(to, from); }
+  void clear(Address start, int64_t bytes) override { inner_->clear(start, bytes); }
   std::span<std::byte> loading_buffer() override { return inner_->loading_buffer(); }
   void load_stored_rows(const Matrix& matrix, int64_t first_row, const StoredRows& rows) override {
     inner_->load_stored_rows(matrix, first_row, rows);
@@ -47,7 +50,8 @@ class ForwardingDevice : public Device {
   void seal() override { inner_->seal(); }
 
  private:
-  std::unique_ptr<Device> inner_;
+  std::unique_ptr<Device> owned_;
+  Device* inner_;
 };
 
 }  // namespace plimsoll::kernels

@@ -164,6 +164,17 @@ void Checkpoint::replace(std::vector<std::string> names, std::vector<TensorInfo>
   naming_file(listing_, [&] { sort_by_name(tensors_); });
 }
 
+void Checkpoint::require_unchanged() const {
+  for (const InputFile& shard : shards_) shard.require_unchanged();
+  for (const auto& source : sources_) source->require_unchanged();
+}
+
+int64_t Checkpoint::open_files() const {
+  int64_t count = std::ssize(shards_);
+  for (const auto& source : sources_) count += source->open_files();
+  return count;
+}
+
 std::vector<TensorInfo> Checkpoint::open_shard(const std::filesystem::path& path) {
   const InputFile& file = shards_.emplace_back(path);
   const std::string prefix = file.read(0, std::min(kSafetensorsPrefixBytes, file.size_bytes()));

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -33,6 +34,12 @@ class Checkpoint {
   // Forgets the tensors with these names, and takes in other views of the files' bytes. Pointers to tensors lapse.
   void replace(std::vector<std::string> names, std::vector<TensorInfo> views);
 
+  // Notes that tensors here are computed from those of another.
+  void depend_on(std::shared_ptr<const Checkpoint> source) { sources_.push_back(std::move(source)); }
+  // These two cover its own files and those that it depends on. See InputFile.
+  void require_unchanged() const;
+  int64_t open_files() const;
+
   std::span<const TensorInfo> tensors() const { return tensors_; }
   // Null if there is no such tensor.
   const TensorInfo* find(std::string_view name) const;
@@ -59,6 +66,7 @@ class Checkpoint {
 
   std::filesystem::path listing_;  // The file that says which tensors there are.
   std::vector<InputFile> shards_;
+  std::vector<std::shared_ptr<const Checkpoint>> sources_;
   std::vector<TensorInfo> tensors_;  // Sorted by name.
 };
 

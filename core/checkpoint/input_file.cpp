@@ -19,6 +19,16 @@ InputFile::InputFile(std::filesystem::path path)
   }
   if (!S_ISREG(status.st_mode)) throw std::runtime_error(fmt::format("{}: not a regular file", path_.string()));
   size_bytes_ = status.st_size;
+  modified_ = status.st_mtim;
+}
+
+void InputFile::require_unchanged() const {
+  struct stat now {};
+  if (fstat(descriptor_.get(), &now) != 0) throw std::system_error(errno, std::generic_category(), path_.string());
+  if (now.st_size != size_bytes_ || now.st_mtim.tv_sec != modified_.tv_sec ||
+      now.st_mtim.tv_nsec != modified_.tv_nsec) {
+    throw std::runtime_error(fmt::format("{}: the file has changed since the start", path_.string()));
+  }
 }
 
 void InputFile::read(int64_t offset_bytes, std::span<std::byte> bytes) const {

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <ctime>
 #include <filesystem>
 #include <span>
 #include <string>
@@ -19,6 +20,9 @@ class InputFile {
   int64_t size_bytes() const { return size_bytes_; }
   int descriptor() const { return descriptor_.get(); }
 
+  // Throws if the file has been written to since it was opened. To remove or replace it changes nothing here.
+  void require_unchanged() const;
+
   // Fills all of `bytes`.
   void read(int64_t offset_bytes, std::span<std::byte> bytes) const;
   std::string read(int64_t offset_bytes, int64_t length_bytes) const;
@@ -30,6 +34,7 @@ class InputFile {
   std::filesystem::path path_;
   Descriptor descriptor_;
   int64_t size_bytes_ = 0;
+  timespec modified_{};
 };
 
 }  // namespace plimsoll

@@ -138,6 +138,7 @@ class Binder {
   explicit Binder(const ModelSpec& spec) : spec_(spec), places_(spec) {}
 
   void add_merged(const SharedAdapter& adapter) {
+    depend_on(adapter);
     for (const auto& [bare, saved] : adapter->replacements) {
       if (!spec_.pools() || !is_output_layer(bare))
         add_replacement(places_.of(bare, *adapter, *saved), adapter, *saved);
@@ -157,6 +158,7 @@ class Binder {
   }
 
   void add_chosen(const SharedAdapter& adapter, int32_t number) {
+    depend_on(adapter);
     const char* const way_out = "which lora-modules cannot do; give the adapter as the model, and it is merged";
     for (const auto& [bare, saved] : adapter->replacements) {
       adapter->tensors.refuse(*saved, fmt::format("replaces a whole tensor (as modules_to_save does), {}", way_out));
@@ -179,6 +181,10 @@ class Binder {
   }
 
  private:
+  void depend_on(const SharedAdapter& adapter) {
+    changes_.emplace_back([adapter](Checkpoint& checkpoint) { checkpoint.depend_on({adapter, &adapter->tensors}); });
+  }
+
   void add_replacement(const Place& place, const SharedAdapter& adapter, const TensorInfo& saved) {
     if (place.is_quantized())
       adapter->tensors.refuse(saved, "replaces weights that are quantised, which is not supported");

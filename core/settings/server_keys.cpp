@@ -162,7 +162,11 @@ std::vector<SettingKey> server_keys() {
 
 std::vector<SettingKey> served_model_keys() {
   return {{"served-model-name", served_names(&Settings::served_names),
-           "What clients call the model; replies carry the first name.", "the model, as it is written"}};
+           "What clients call the model; replies carry the first name.", "the model, as it is written"},
+          {.name = "on-demand",
+           .type = boolean(&Settings::on_demand),
+           .help = "Load the model when it is asked for, into memory that it shares with others that are marked so.",
+           .is_for_library = true}};
 }
 
 }  // namespace plimsoll

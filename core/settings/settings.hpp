@@ -159,6 +159,7 @@ struct Settings {
   // The entries of `models:`, each with the keys that were given for all. Empty: one model, which is this.
   std::vector<Settings> models;
   std::vector<std::string> served_names;  // Empty: the model's name as it was given.
+  bool on_demand = false;                 // It is loaded when it is asked for, into a region that it shares.
   std::string tokenizer;                  // Empty: the model's own.
   int64_t max_logprobs = kMaxLogprobs;
   bool auto_tool_choice = true;

@@ -87,6 +87,11 @@ class CudaDevice final : public Device {
     collectives_->check_health();
   }
 
+  void clear(Address start, int64_t bytes) override {
+    enter();
+    check(cudaMemsetAsync(pointer_to<void>(start), 0, bytes, stream_.get()), "cudaMemsetAsync");
+  }
+
   void run(const Op& op, Address workspace) override {
     const Context context = enter(workspace);
     std::visit([&](const auto& chosen) { dispatch(context, chosen); }, op);

@@ -87,6 +87,10 @@ class Members : public Device {
     });
   }
 
+  void clear(Address start, int64_t bytes) override {
+    post([start, bytes](Member& member) { member.device->clear(member.own(start), bytes); });
+  }
+
   // Every GPU of a process can read the page-locked memory of any.
   std::span<std::byte> loading_buffer() override {
     std::span<std::byte> buffer;
