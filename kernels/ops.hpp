@@ -57,6 +57,7 @@ struct KvCache {
   int64_t heads = 0;
   int64_t head_width = 0;  // A multiple of 8, at most kMaxHeadWidth.
   KvFormat format = KvFormat::f16;
+  bool may_round = false;  // At 16 bits: a back end may hold scaled integers in the same room, and attend in integers.
 };
 
 // `gelu` is the exact form, with erf. `quick_gelu` is x * logistic(1.702 x).

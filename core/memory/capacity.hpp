@@ -20,6 +20,7 @@ struct Capacity {
   int64_t context = 2;
   bool alignment = false;  // Requests may read the alignment heads.
   Quantization quantization = Quantization::none;
+  bool rounds_activations = false;  // See kernels::Matrix::may_round_inputs and kernels::KvCache::may_round.
   kernels::KvFormat kv_format = kernels::KvFormat::f16;
   int64_t media_cache_bytes = 0;
   int64_t indexed_minutes = 0;  // Of the one upload whose index the ledger has room for, beside ordinary ones.

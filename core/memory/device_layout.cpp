@@ -140,6 +140,9 @@ class LayoutBuilder {
       if (slot.parts == parts) return slot.matrix;
     }
     kernels::Matrix made = choose_matrix(parts, use, capacity_.quantization, half_format_);
+    // No later layer averages out the errors of logits.
+    made.may_round_inputs =
+        capacity_.rounds_activations && (use == MatrixUse::matmul || use == MatrixUse::image_matmul);
     made.data = take(kWeights, sizing_.matrix_bytes(made));
     if (parts.front().scheme.reordered) made.input_order = take(kWeights, made.inputs * int64_t{sizeof(int32_t)});
     if (made.format == kernels::WeightFormat::int4) made.input_scales = take(kWeights, made.inputs * kFloatBytes);
@@ -156,6 +159,7 @@ class LayoutBuilder {
   void carve_state() {
     const auto carve = [&](std::string_view item, kernels::KvCache cache) {
       cache.data = take(item, sizing_.cache_bytes(cache));
+      cache.may_round = capacity_.rounds_activations;
       return typed(cache, half_);
     };
     for (const KvShape& shape : spec_.paged_layers) {

@@ -207,7 +207,8 @@ class Lowering {
     const Node& node = placed_.program.nodes[index];
     const auto in = [&](size_t position) { return placed_.rows(node.inputs[position]); };
     const Rows out = placed_.rows(node.output);
-    const kernels::KvCache cache = node.state >= 0 ? layout_.paged_layers[node.state] : placed_.cache(index);
+    kernels::KvCache cache = node.state >= 0 ? layout_.paged_layers[node.state] : placed_.cache(index);
+    if (node.state < 0) cache.may_round = capacity_.rounds_activations;
     const kernels::Attention attend =
         placed_.is_encoder ? over_own_rows(node, in(0), out, cache) : over_sequences(node, in(0), out, cache);
     const Address own_slots = node.windowed ? step.window_slots : step.counting;

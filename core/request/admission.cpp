@@ -15,6 +15,7 @@ Admission::Admission(const PlannedModel& model, Ledger& ledger, MediaCache& cach
     : model_(model), ledger_(ledger), cache_(cache) {
   const Settings& settings = model.settings;
   media_keys_.add(model.files.name()).add(settings.revision).add(name_of(settings.quantization));
+  media_keys_.add(model.plan.capacity.rounds_activations ? "rounded" : "");
   media_keys_.add(settings.processor_options).add(std::as_bytes(std::span(settings.image_background)));
   media_keys_.add(name_of(settings.load_format)).add(std::to_string(model.plan.capacity.item_tokens));
 }

@@ -70,6 +70,8 @@ Keys engine_keys() {
        .type = quantization(),
        .help = "int8 and int4 quantise the weights while loading; the others only check the checkpoint's kind.",
        .short_flag = "-q"},
+      {"quantize-activations", boolean(&Settings::quantize_activations),
+       "With int8 or int4 on the CPU, use 8-bit activations and integer attention, which are faster."},
       {"plugin-dir", folders(&Settings::plugin_dirs), "Another folder to search for plugins; repeatable."},
       {"max-num-seqs", count(&Settings::max_num_seqs, 1, 4096), "A ceiling on the sequences decoded together.",
        "planned"},

@@ -75,6 +75,7 @@ struct Settings {
   LoadFormat load_format = LoadFormat::automatic;
   GenerationConfig generation_config = GenerationConfig::automatic;
   Quantization quantization = Quantization::none;
+  bool quantize_activations = true;
   std::string checkpoint_quantization;  // Such as "awq": the checkpoint must be published so. Empty: either way.
   DeviceChoice device = DeviceChoice::automatic;
   std::vector<std::string> plugin_dirs;
