@@ -35,6 +35,9 @@ struct Capacity {
   // At 1, the encoder's activations lie outside the shared scratch arena, so that other steps may run between its ops.
   int64_t sliced_encoder = 0;
   bool uses_cudnn = false;  // The host's budget has room for cuDNN to compile attention kernels.
+  // So many parts of the decoder run on the CPU beside the GPUs, on so many threads: see core/memory/offload.hpp.
+  int64_t offloaded_parts = 0;
+  int64_t offload_threads = 0;
 
   // The rest is for text.
   int64_t pool_pages = 0;         // Above 0, the sequences share this many pages, or those of one context if more.

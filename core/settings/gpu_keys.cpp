@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/settings/spellings.hpp"
 #include "core/settings/type_makers.hpp"
@@ -16,12 +17,23 @@ namespace {
 using namespace value_types;
 
 constexpr int64_t kMaxGpus = 64;
+constexpr double kMaxOffloadGibibytes = 4096;
+constexpr std::string_view kCpuOffload = "cpu-offload-gb";
 constexpr std::string_view kGpus = "gpus";
 constexpr std::string_view kTensorParallelSize = "tensor-parallel-size";
 
 ValueType share(Field<double> field) {
   const auto parse = [](std::string_view value) { return parse_positive_number(value, 1); };
   return single(field, "X", "a number above 0, up to 1", parse, [](double value) { return fmt::format("{}", value); });
+}
+
+std::optional<int64_t> parse_offload(std::string_view value) {
+  if (lower_case(value) == "auto") return std::nullopt;
+  return static_cast<int64_t>(std::ceil(within(parse_number(value), 0.0, kMaxOffloadGibibytes) * kGiB));
+}
+
+std::string show_offload(std::optional<int64_t> bytes) {
+  return bytes ? fmt::format("{:.5g}", static_cast<double>(*bytes) / kGiB) : "auto";
 }
 
 std::vector<int64_t> parse_gpus(const std::string& value) {
@@ -128,6 +140,14 @@ std::vector<SettingKey> gpu_keys() {
   };
 }
 
+std::vector<SettingKey> offload_keys() {
+  return {
+      {kCpuOffload,
+       single(Field(&Settings::cpu_offload_bytes), "X",
+              fmt::format("a number of GiB from 0 to {}, or auto", kMaxOffloadGibibytes), parse_offload, show_offload),
+       "Run so much of each GPU's weights on the CPU, experts first; auto moves the least that fits the context."}};
+}
+
 void settle_gpus(Settings& settings) {
   settle_gpu_budget(settings);
   drop_unused_planned_gpus(settings);
@@ -141,10 +161,18 @@ void settle_gpus(Settings& settings) {
 
 std::vector<std::string> notices_of_unused_gpu_keys(const Settings& settings) {
   std::vector<std::string> notices;
-  for (const std::string_view key : {"gpu-memory-utilization", "gpu-memory", "enforce-eager"}) {
-    if (!is_given(settings, key)) continue;
-    notices.push_back(as_given(settings, key) +
+  const auto add = [&](const Settings& giver, std::string_view key) {
+    notices.push_back(as_given(giver, key) +
                       " has no effect here. The model runs on the CPU, and host-memory is the budget.");
+  };
+  for (const std::string_view key : {"gpu-memory-utilization", "gpu-memory", "enforce-eager"}) {
+    if (is_given(settings, key)) add(settings, key);
+  }
+  const auto offloads = [](const Settings& each) { return is_given(each, kCpuOffload); };
+  if (offloads(settings)) {
+    add(settings, kCpuOffload);
+  } else if (const auto entry = std::ranges::find_if(settings.models, offloads); entry != settings.models.end()) {
+    add(*entry, kCpuOffload);
   }
   return notices;
 }

@@ -10,6 +10,8 @@ namespace plimsoll {
 inline constexpr const char* kCpuPoolVariable = "VLLM_CPU_KVCACHE_SPACE";
 
 std::vector<SettingKey> gpu_keys();
+// Those that each model may have for itself.
+std::vector<SettingKey> offload_keys();
 
 // Brings those keys to agree, in the entries of `models` too, or throws UsageError.
 void settle_gpus(Settings& settings);

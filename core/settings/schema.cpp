@@ -239,6 +239,7 @@ Keys make_keys() {
   add(conversion_keys(), {.is_for_library = true});
   add(process_keys(), {.is_for_process = true, .is_for_library = true});
   add(gpu_keys(), {.is_for_process = true});
+  add(offload_keys(), {.is_for_library = true});
   add(text_engine_keys(), {.models = Models::text, .is_for_library = true});
   add(text_job_keys(), {.models = Models::text, .use = Use::job});
   add(speech_keys(), {.models = Models::speech, .is_for_library = true});

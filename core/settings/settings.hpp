@@ -85,7 +85,8 @@ struct Settings {
   double gpu_memory_utilization = 0.9;
   int64_t tensor_parallel_size = 1;
   bool enforce_eager = false;
-  std::vector<int64_t> planned_gpu_bytes;  // The sizes of GPUs that are planned for, and need not be here.
+  std::optional<int64_t> cpu_offload_bytes = 0;  // Of each GPU's weights. Unset: the planner chooses.
+  std::vector<int64_t> planned_gpu_bytes;        // The sizes of GPUs that are planned for, and need not be here.
   std::optional<int64_t> threads;
   std::optional<int64_t> max_num_seqs;
   std::optional<int64_t> max_num_batched_tokens;

@@ -42,11 +42,6 @@ ValueType sixteen_bit_type() {
 
 void check_gibibytes(std::string_view value) { within(parse_number(value), 0.0, 4096.0); }
 
-void check_no_offload(std::string_view value) {
-  if (parse_number(value) != 0)
-    throw UsageError("weights cannot be split between a GPU and the host; only 0 is accepted");
-}
-
 }  // namespace
 
 std::vector<SettingKey> unneeded_keys() {
@@ -56,7 +51,6 @@ std::vector<SettingKey> unneeded_keys() {
       {"dtype", sixteen_bit_type(), "Unless they are quantised, BF16 weights stay BF16, and the others load as F16."},
       {"swap-space", checked("X", "a number of GiB from 0 to 4096", check_gibibytes),
        "A request that loses its place is computed again, so nothing is swapped."},
-      {"cpu-offload-gb", checked("X", "0", check_no_offload), "All of a model's weights are on its device."},
       {"trust-remote-code", any_switch(), "Code in a checkpoint is never run; architectures come from plugins."},
       {"enable-chunked-prefill", any_switch(), "Prompts are always read in chunks of up to max-num-batched-tokens."},
       {"block-size", any_count(4096), "Keys and values are kept in pages of a fixed size."},

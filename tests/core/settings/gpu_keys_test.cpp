@@ -44,6 +44,17 @@ TEST_F(GpuKeys, AllModelsOfAProcessShareOneDevice) {
   }
 }
 
+TEST_F(GpuKeys, OffloadingIsInGibibytesOrAutomaticAndEachModelsOwn) {
+  EXPECT_EQ(parse(words_of("serve")).cpu_offload_bytes, 0);
+  EXPECT_EQ(parse(words_of("serve --cpu-offload-gb 1.5")).cpu_offload_bytes, 1536 * kMiB);
+  const Settings two =
+      parse({"serve", "--config", config("cpu-offload-gb: auto\nmodels: [{model: a}, {model: b, cpu_offload_gb: 0}]")});
+  EXPECT_FALSE(two.models.at(0).cpu_offload_bytes);
+  EXPECT_EQ(two.models.at(1).cpu_offload_bytes, 0);
+  using Options = std::vector<std::pair<std::string, std::string>>;
+  EXPECT_FALSE(settings_from_options("m", Options{{"cpu-offload-gb", "auto"}}).cpu_offload_bytes);
+}
+
 TEST_F(GpuKeys, TheLibraryTakesThoseOfARun) {
   using Options = std::vector<std::pair<std::string, std::string>>;
   const Settings settings = settings_from_options("m", Options{{"gpu_memory", "2GiB"}, {"tensor-parallel-size", "2"}});
