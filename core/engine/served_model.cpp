@@ -21,6 +21,7 @@ bool ServedModel::takes(InputKind kind) const {
 }
 
 bool ServedModel::gives(OutputKind kind) const { return model_.spec.gives(kind); }
+bool ServedModel::times_words() const { return model_.plan.capacity.alignment > 0; }
 int64_t ServedModel::max_model_len() const { return model_.plan.capacity.context; }
 int64_t ServedModel::vocabulary() const { return model_.spec.vocabulary(); }
 int64_t ServedModel::dimensions() const { return model_.spec.dimensions(); }

@@ -54,6 +54,8 @@ class ServedModel {
   // As far as the plan has room for it.
   bool takes(InputKind kind) const;
   bool gives(OutputKind kind) const;
+  // Whether the plan has word timestamps.
+  bool times_words() const;
   int64_t max_model_len() const;
   int64_t vocabulary() const;
   // Of its vectors; 1 for scores, and 0 for anything else.

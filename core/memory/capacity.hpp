@@ -18,7 +18,7 @@ struct Capacity {
   int64_t beams = 1;
   int64_t step_rows = 1;
   int64_t context = 2;
-  bool alignment = false;  // Requests may read the alignment heads.
+  int64_t alignment = 0;  // At 1, requests may read the alignment heads.
   Quantization quantization = Quantization::none;
   bool rounds_activations = false;  // See kernels::Matrix::may_round_inputs and kernels::KvCache::may_round.
   kernels::KvFormat kv_format = kernels::KvFormat::f16;

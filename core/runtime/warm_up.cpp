@@ -34,7 +34,7 @@ void decode(const Capacity& capacity, int64_t rows, Executor& executor) {
   for (SequenceId sequence = 0; sequence < capacity.sequences() && rows > 0; ++sequence) {
     const auto length = static_cast<int32_t>(std::min(rows, capacity.context));
     const auto request = static_cast<RequestId>(sequence / capacity.beams);
-    chunks.push_back({{request, sequence, 0, length}, std::span(tokens).first(length), pages, capacity.alignment});
+    chunks.push_back({{request, sequence, 0, length}, std::span(tokens).first(length), pages, capacity.alignment > 0});
     chunks.back().state_slot = sequence;
     rows -= length;
   }

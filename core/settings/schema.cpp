@@ -10,6 +10,7 @@
 #include "core/settings/image_types.hpp"
 #include "core/settings/lora_keys.hpp"
 #include "core/settings/server_keys.hpp"
+#include "core/settings/speech_keys.hpp"
 #include "core/settings/spellings.hpp"
 #include "core/settings/values.hpp"
 #include "core/settings/vllm_keys.hpp"
@@ -172,25 +173,6 @@ Keys text_job_keys() {
   };
 }
 
-Keys speech_keys() {
-  return {
-      {"language", language(&Settings::language), "The language that is spoken.", "the model's, or detected"},
-      {"beam-size", count(&Settings::beam_size, 1, kMaxBeams), "Beams to search; 1 is greedy."},
-      {"temperature-fallback", boolean(&Settings::temperature_fallback),
-       "Retry at higher temperatures when decoding goes wrong."},
-  };
-}
-
-Keys speech_job_keys() {
-  return {
-      {"word-timestamps", boolean(&Settings::word_timestamps), "Give the time of each word in json output."},
-      {"output-dir", folder(&Settings::output_dir), "Write STEM.FORMAT here for each input.", "standard output"},
-      {"skip-existing", boolean(&Settings::skip_existing), "Skip inputs whose transcripts are all in output-dir."},
-      {"overwrite", boolean(&Settings::overwrite),
-       "Replace files in output-dir that are edited, or of another origin."},
-  };
-}
-
 Keys batch_keys() {
   return {
       {.name = "input-file",
@@ -243,6 +225,7 @@ Keys make_keys() {
   add(text_engine_keys(), {.models = Models::text, .is_for_library = true});
   add(text_job_keys(), {.models = Models::text, .use = Use::job});
   add(speech_keys(), {.models = Models::speech, .is_for_library = true});
+  add(subtitle_keys(), {.models = Models::speech});
   add(speech_job_keys(), {.models = Models::speech, .use = Use::job});
   add(embedding_keys(), {.models = Models::pooling});
   add(server_keys(), {.use = Use::server, .is_for_process = true});

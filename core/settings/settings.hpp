@@ -20,7 +20,8 @@ enum class RunnerType { automatic, generate, pooling };
 enum class Conversion { automatic, none, embed };
 enum class Quantization { none, int8, int4 };
 enum class KvCacheType { automatic, int8 };
-enum class OutputFormat { txt, srt, vtt, json };
+enum class OutputFormat { txt, srt, vtt, json, tsv };
+enum class ChannelMode { mix, separate };
 enum class LoadFormat { automatic, safetensors, dummy };
 // Whether the model's generation_config.json gives defaults.
 enum class GenerationConfig { automatic, ignored };
@@ -107,6 +108,14 @@ struct Settings {
   std::optional<double> temperature;  // For speech, of the first attempt.
   bool temperature_fallback = true;
   bool word_timestamps = false;
+  std::string hotwords;
+  std::optional<int64_t> audio_track;  // From 0.
+  ChannelMode channels = ChannelMode::mix;
+  bool live = true;
+  // Of a subtitle. 0 is no limit.
+  int64_t max_line_width = 42;
+  int64_t max_line_count = 2;
+  double max_cue_seconds = 7;
 
   std::vector<std::string> images;          // Files, for the prompt or the first turn of a chat.
   std::optional<int64_t> max_images;        // In one request.

@@ -88,7 +88,7 @@ class GroupRun {
     const ChunkInput input{.chunk = {.first_position = first_position, .rows = rows},
                            .tokens = tokens,
                            .pages = pages,
-                           .keep_attention = capacity_.alignment,
+                           .keep_attention = capacity_.alignment > 0,
                            .unread_rows = std::max(rows - 2, 0)};
     executor_.decode({}, {&input, 1});
     std::vector read_rows{rows - 1, rows - 2};

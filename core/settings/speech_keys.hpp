@@ -1,0 +1,14 @@
+// The keys of models that transcribe.
+#pragma once
+
+#include <vector>
+
+#include "core/settings/schema.hpp"
+
+namespace plimsoll {
+
+std::vector<SettingKey> speech_keys();
+std::vector<SettingKey> subtitle_keys();
+std::vector<SettingKey> speech_job_keys();
+
+}  // namespace plimsoll
