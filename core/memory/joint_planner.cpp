@@ -3,11 +3,11 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <numeric>
 #include <utility>
 
 #include "core/memory/cudnn_allowance.hpp"
 #include "core/memory/model_sizer.hpp"
+#include "core/memory/path.hpp"
 #include "core/memory/plan_lines.hpp"
 #include "core/memory/remedies.hpp"
 #include "core/memory/server_sizer.hpp"
@@ -16,19 +16,10 @@
 namespace plimsoll {
 namespace {
 
-// Shares are equal to within the slack, halved this many times.
-constexpr int kShareHalvings = 8;
-
 // A size for every member of the plan.
 struct Choice {
   std::vector<Footprint> models;
   ServerBounds server;
-};
-
-// What each member may take above its least.
-struct Share {
-  int64_t host_bytes = INT64_MAX;
-  int64_t gpu_bytes = INT64_MAX;
 };
 
 std::vector<ModelSizer> make_sizers(const Demand& demand) {
@@ -44,107 +35,60 @@ std::vector<ModelSizer> make_sizers(const Demand& demand) {
   return sizers;
 }
 
+std::vector<Footprint> wanted_capacities(const std::vector<ModelSizer>& sizers) {
+  std::vector<Footprint> all;
+  all.reserve(sizers.size());
+  for (const ModelSizer& sizer : sizers) all.push_back({.capacity = sizer.range().wanted});
+  return all;
+}
+
 class Planner {
  public:
   explicit Planner(const Demand& demand)
       : demand_(demand),
         sizers_(make_sizers(demand)),
-        least_{footprints(&Range<Capacity>::least)},
-        wanted_{footprints(&Range<Capacity>::wanted)},
-        server_(demand, wanted_.models) {
-    least_.server = server_.range().least;
-    wanted_.server = server_.range().wanted;
+        server_(demand, wanted_capacities(sizers_)),
+        capacities_(sizers_.size()),
+        path_([this] { return all_bytes(chosen()); }, has_gpus()) {
+    for (size_t i = 0; i < sizers_.size(); ++i) path_.add_member(capacities_[i], sizers_[i].range());
+    path_.add_member(server_bounds_, server_.range());
+    least_ = chosen();
+  }
+  Planner(const Planner&) = delete;
+  Planner& operator=(const Planner&) = delete;
+
+  JointPlan least() const { return describe(least_); }
+
+  JointPlan fit() {
+    if (!fits(least_)) return least();
+    const Choice choice = at(path_.within_limits(furthest()));
+    return fits(choice) ? describe(choice) : least();
   }
 
-  JointPlan fit() const {
-    if (fits(wanted_)) return describe(wanted_);
-    if (!fits(least_)) return describe(least_);
-    Choice choice = sizers_.size() > 1 || demand_.circumstances.serves ? share_equally() : least_;
-    hand_out_the_rest(choice);
-    return describe(choice);
-  }
+  bool fits_gpus_through(Stage stage) { return fits_gpus(at(path_.end_of(stage))); }
 
  private:
-  std::vector<Footprint> footprints(Capacity Range<Capacity>::*end) const {
-    std::vector<Footprint> all;
-    all.reserve(sizers_.size());
-    for (const ModelSizer& sizer : sizers_) all.push_back(sizer.footprint(sizer.range().*end));
-    return all;
+  // The host goes first, as if the GPUs had no limit. Otherwise a larger GPU, whose longer context takes host memory
+  // too, would cost connections.
+  Path::Point furthest() {
+    Path::Point for_host =
+        path_.furthest([&](const Path::Point& tried) { return fits_host(at(tried)); }, Stage::host_caches);
+    if (!has_gpus()) return for_host;
+    const Stage last =
+        std::min(demand_.last_gpu_stage, has_large_gpus(demand_.circumstances) ? Stage::rest : Stage::caches);
+    const auto fits_both = [&](const Path::Point& tried) { return fits(at(path_.join(for_host, tried))); };
+    return path_.join(for_host, path_.furthest(fits_both, last));
   }
 
-  // Each member has what it can get for this much above its least.
-  Choice with_share(const Share& share) const {
-    Choice choice;
-    for (size_t i = 0; i < sizers_.size(); ++i) {
-      const Footprint& least = least_.models[i];
-      const auto is_within = [&](const Capacity& capacity) {
-        const Footprint tried = sizers_[i].footprint(capacity);
-        return tried.lines.bytes() - least.lines.bytes() <= share.host_bytes &&
-               tried.gpu_lines.bytes() - least.gpu_lines.bytes() <= share.gpu_bytes;
-      };
-      choice.models.push_back(sizers_[i].footprint(sizers_[i].range().climb(is_within)));
-    }
-    const auto server_bytes = [&](const ServerBounds& bounds) { return server_lines(bounds, choice.models).bytes(); };
-    const int64_t least_bytes = server_bytes(least_.server);
-    choice.server = server_.range().climb(
-        [&](const ServerBounds& tried) { return server_bytes(tried) - least_bytes <= share.host_bytes; });
+  Choice at(const Path::Point& point) {
+    path_.move_to(point);
+    return chosen();
+  }
+
+  Choice chosen() const {
+    Choice choice{.server = server_bounds_};
+    for (size_t i = 0; i < sizers_.size(); ++i) choice.models.push_back(sizers_[i].footprint(capacities_[i]));
     return choice;
-  }
-
-  // The share rises for all alike, so what one member has no use for goes to the others. Returns the last choice that
-  // was accepted, and leaves its share in `share`.
-  template <class Accepts>
-  Choice raise(Share& share, int64_t Share::*part, int64_t slack_bytes, const Accepts& accepts) const {
-    Choice best = least_;
-    Share tried_share = share;
-    share.*part = 0;
-    for (int64_t round = 0, high = slack_bytes; round < kShareHalvings; ++round) {
-      tried_share.*part = std::midpoint(share.*part, high);
-      if (Choice tried = with_share(tried_share); accepts(tried)) {
-        best = std::move(tried);
-        share = tried_share;
-      } else {
-        high = tried_share.*part;
-      }
-    }
-    return best;
-  }
-
-  // The GPUs are shared first, as if the host had no limit, which is often so.
-  Choice share_equally() const {
-    Share share;
-    if (has_gpus()) {
-      const int64_t slack_bytes = least_room_bytes(demand_.circumstances.gpus) - gpu_bytes(least_);
-      // One model has all that is left, but for what rounding may take of its arena and of the scratch.
-      share.gpu_bytes = std::max<int64_t>(0, slack_bytes - 2 * kGpuPageBytes);
-      Choice choice = sizers_.size() == 1 ? with_share(share)
-                                          : raise(share, &Share::gpu_bytes, slack_bytes,
-                                                  [&](const Choice& tried) { return fits_gpus(tried); });
-      if (fits(choice)) return choice;
-    }
-    return raise(share, &Share::host_bytes, demand_.circumstances.budget_bytes - host_bytes(least_),
-                 [&](const Choice& tried) { return fits(tried); });
-  }
-
-  // By name, so that the order of a file means nothing.
-  void hand_out_the_rest(Choice& choice) const {
-    std::vector<size_t> order(sizers_.size());
-    std::iota(order.begin(), order.end(), 0);
-    std::sort(order.begin(), order.end(),
-              [&](size_t a, size_t b) { return demand_.models[a].name < demand_.models[b].name; });
-    Choice trial = choice;
-    for (const size_t i : order) {
-      const auto fits_with = [&](const Capacity& capacity) {
-        trial.models[i] = sizers_[i].footprint(capacity);
-        return fits(trial);
-      };
-      if (fits_with(sizers_[i].range().climb(fits_with))) choice = trial;
-      trial = choice;
-    }
-    choice.server = server_.range().climb([&](const ServerBounds& bounds) {
-      trial.server = bounds;
-      return fits(trial);
-    });
   }
 
   int64_t client_bytes(const Choice& choice, size_t model) const {
@@ -172,9 +116,9 @@ class Planner {
   bool fits_gpus(const Choice& choice) const {
     return !has_gpus() || gpu_bytes(choice) <= least_room_bytes(demand_.circumstances.gpus);
   }
-  bool fits(const Choice& choice) const {
-    return fits_gpus(choice) && host_bytes(choice) <= demand_.circumstances.budget_bytes;
-  }
+  bool fits_host(const Choice& choice) const { return host_bytes(choice) <= demand_.circumstances.budget_bytes; }
+  bool fits(const Choice& choice) const { return fits_gpus(choice) && fits_host(choice); }
+  int64_t all_bytes(const Choice& choice) const { return host_bytes(choice) + (has_gpus() ? gpu_bytes(choice) : 0); }
 
   std::vector<GpuPlan> gpu_plans(const Choice& choice) const {
     std::vector<GpuPlan> plans;
@@ -214,9 +158,12 @@ class Planner {
 
   const Demand& demand_;
   std::vector<ModelSizer> sizers_;
-  Choice least_;
-  Choice wanted_;
   ServerSizer server_;
+  // The path moves these two.
+  std::vector<Capacity> capacities_;
+  ServerBounds server_bounds_;
+  Path path_;
+  Choice least_;
 };
 
 }  // namespace
@@ -232,5 +179,7 @@ JointPlan make_plan(const Demand& demand) {
   for (Plan& plan : joint.models) plan.remedies = joint.whole.remedies;
   return joint;
 }
+
+bool fits_gpus_through(const Demand& demand, Stage stage) { return Planner(demand).fits_gpus_through(stage); }
 
 }  // namespace plimsoll

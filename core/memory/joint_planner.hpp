@@ -7,6 +7,7 @@
 
 #include "core/memory/planner.hpp"
 #include "core/memory/serving.hpp"
+#include "core/memory/stage.hpp"
 
 namespace plimsoll {
 
@@ -24,7 +25,8 @@ struct Demand {
 
   std::vector<Model> models;
   Circumstances circumstances;
-  Server server;  // If the circumstances say that there is one.
+  Server server;                       // If the circumstances say that there is one.
+  Stage last_gpu_stage = Stage::rest;  // Nothing on a GPU is raised beyond it.
 };
 
 struct JointPlan {
@@ -35,7 +37,11 @@ struct JointPlan {
   int64_t media_cache_bytes = 0;
 };
 
-// The order of the models changes no size. Throws UsageError for settings that no budget can satisfy.
+// The order of the models changes no size, and a larger budget lowers no capacity. Throws UsageError for settings that
+// no budget can satisfy.
 JointPlan make_plan(const Demand& demand);
+
+// Whether the GPUs hold all that is raised up to the end of this stage, whatever the host's budget.
+bool fits_gpus_through(const Demand& demand, Stage stage);
 
 }  // namespace plimsoll

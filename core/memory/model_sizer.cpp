@@ -2,6 +2,7 @@
 #include "core/schedule/scheduler.hpp"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "core/graph/expert_tensors.hpp"
@@ -32,6 +33,11 @@ constexpr int64_t kSampleOps = 5;
 constexpr int64_t kGraphBytesPerKernel = 4 * kKiB;
 constexpr std::string_view kGraphs = "CUDA graphs";
 
+// The bounds that take nothing of the device.
+constexpr std::array kHostOnly{&Capacity::media_cache_bytes, &Capacity::indexed_minutes, &Capacity::image_pixels,
+                               &Capacity::held_images,       &Capacity::media_slots,     &Capacity::held_tokens,
+                               &Capacity::grammar_bytes};
+
 int64_t graph_bytes(const Capacity& capacity, int64_t ops) {
   int64_t sizes = 0;
   for (int64_t rows = 0; rows < capacity.captured_rows; rows = capacity.captured_size(rows + 1)) ++sizes;
@@ -52,9 +58,19 @@ Capacity common_capacity(const ModelSpec& spec, const Settings& settings, const 
                   .rounds_activations = settings.quantize_activations && settings.quantization != Quantization::none,
                   .kv_format = small_kv ? kernels::KvFormat::int8 : kernels::KvFormat::f16,
                   .media_cache_bytes = given_media_cache_bytes(spec, settings)};
-  if (!circumstances.gpus.empty())
-    common.max_tile_rows = has_large_gpus(circumstances) ? kLargeGpuTileRows : kGpuTileRows;
+  if (!circumstances.gpus.empty()) common.max_tile_rows = kGpuTileRows;
   return common;
+}
+
+Range<Capacity> range_of(const Workload& workload, const ModelSpec& spec, const Settings& settings,
+                         const Circumstances& circumstances) {
+  if (circumstances.settled) return {*circumstances.settled, *circumstances.settled};
+  Range<Capacity> range = workload.range(common_capacity(spec, settings, circumstances));
+  if (!circumstances.gpus.empty()) {
+    range.raises.push_back({Stage::large_steps, &Capacity::max_tile_rows, kLargeGpuTileRows});
+  }
+  for (auto& raise : range.raises) raise.is_host_only = std::ranges::count(kHostOnly, raise.bound) > 0;
+  return range;
 }
 
 const PlanItem* find_line(const Carver& lines, std::string_view name) {
@@ -78,17 +94,13 @@ ModelSizer::ModelSizer(const ModelSpec& spec, const Settings& settings, const Ci
       captures_(gpus_ > 0 && !settings.enforce_eager && !spec.pools()),
       sizing_(sizing_for(circumstances)),
       workload_(make_workload(spec, settings, circumstances)),
-      range_(circumstances.settled ? Range<Capacity>{*circumstances.settled, *circumstances.settled}
-                                   : workload_->range(common_capacity(spec, settings, circumstances))) {}
+      range_(range_of(*workload_, spec, settings, circumstances)) {}
 
 const ModelSizer::OnDevice& ModelSizer::on_device(const Capacity& capacity) const {
-  Capacity bounds = capacity;
-  // These take only host memory.
-  bounds.media_cache_bytes = bounds.indexed_minutes = bounds.image_pixels = bounds.held_images = bounds.media_slots = 0;
-  bounds.held_tokens = bounds.grammar_bytes = 0;
   std::vector<int64_t> key;
-  key.reserve(range_.raises.size());
-  for (const auto& raise : range_.raises) key.push_back(bounds.*raise.bound);
+  for (const auto& raise : range_.raises) {
+    if (!raise.is_host_only) key.push_back(capacity.*raise.bound);
+  }
   const auto [known, is_new] = on_device_.try_emplace(std::move(key));
   if (is_new) {
     const DeviceLayout device = lay_out_device(spec_, capacity, *sizing_);
@@ -130,7 +142,6 @@ std::vector<std::string> ModelSizer::notices(const Capacity& capacity) const {
   notice_if_lowered(notices, "max-model-len", wanted.context, capacity.context);
   notice_if_lowered(notices, "max-image-pixels", wanted.image_pixels, capacity.image_pixels);
   notice_if_lowered(notices, "the tokens of an image", wanted.item_tokens, capacity.item_tokens);
-  notice_if_lowered(notices, "the media cache's bytes", wanted.media_cache_bytes, capacity.media_cache_bytes);
   return notices;
 }
 

@@ -50,15 +50,13 @@ class PoolingWorkload final : public Workload {
       wanted.context = std::clamp(spec_.pooling.usual_context, spec_.min_context, wanted.context);
     }
     if (!spec_.is_bidirectional) limit_context(wanted, range.notices);
-    wanted.step_rows = settings_.max_num_batched_tokens.value_or(default_step_rows());
     if (spec_.is_bidirectional && settings_.max_num_batched_tokens.value_or(wanted.context) < wanted.context) {
       range.notices.push_back(
           fmt::format("a step may have max-model-len tokens, more than max-num-batched-tokens, as an encoder takes a "
                       "text at once"));
     }
-    wanted.requests =
-        std::min(wanted.step_rows, settings_.max_num_seqs.value_or(divide_up(wanted.step_rows, kRowsPerText)));
-    wanted.step_rows = std::min(wanted.step_rows, wanted.requests * wanted.context);
+    wanted = with_step(wanted, kGpuStepRows);
+    const Capacity large = with_step(wanted, kLargeGpuStepRows);
     const int64_t bench_tokens = circumstances_.bench_sequences * wanted.context;
     wanted.held_tokens = std::max(kHeldTokens, bench_tokens);
     wanted.sliced_encoder = circumstances_.has_streams ? 1 : 0;
@@ -69,14 +67,16 @@ class PoolingWorkload final : public Workload {
     range.least.context = settings_.max_model_len.value_or(std::min(kLeastContext, wanted.context));
     range.least.held_tokens = std::max(kLeastHeldTokens, bench_tokens);
     range.least.sliced_encoder = 0;
-    range.raises = {{&Capacity::step_rows, std::min(wanted.step_rows, kCheapStepRows)},
-                    {&Capacity::requests, std::min(wanted.requests, kCheapTexts)},
-                    {&Capacity::held_tokens, kUsualHeldTokens},
-                    {&Capacity::context, wanted.context},
-                    {&Capacity::requests, wanted.requests},
-                    {&Capacity::step_rows, wanted.step_rows},
-                    {&Capacity::held_tokens, wanted.held_tokens},
-                    {&Capacity::sliced_encoder, wanted.sliced_encoder}};
+    range.raises = {{Stage::context, &Capacity::step_rows, std::min(wanted.step_rows, kCheapStepRows)},
+                    {Stage::context, &Capacity::requests, std::min(wanted.requests, kCheapTexts)},
+                    {Stage::context, &Capacity::held_tokens, kUsualHeldTokens},
+                    {Stage::context, &Capacity::context, wanted.context},
+                    {Stage::context, &Capacity::requests, wanted.requests},
+                    {Stage::context, &Capacity::step_rows, wanted.step_rows},
+                    {Stage::clients, &Capacity::held_tokens, wanted.held_tokens},
+                    {Stage::caches, &Capacity::sliced_encoder, wanted.sliced_encoder},
+                    {Stage::large_steps, &Capacity::requests, large.requests},
+                    {Stage::large_steps, &Capacity::step_rows, large.step_rows}};
     return range;
   }
 
@@ -118,9 +118,15 @@ class PoolingWorkload final : public Workload {
   }
 
   bool is_on_gpus() const { return !circumstances_.gpus.empty(); }
-  int64_t default_step_rows() const {
-    if (!is_on_gpus()) return spec_.is_bidirectional ? kCpuStepRows : kDefaultStepRows;
-    return (has_large_gpus(circumstances_) ? kLargeGpuStepRows : kGpuStepRows) / (spec_.is_bidirectional ? 1 : 4);
+
+  Capacity with_step(Capacity capacity, int64_t gpu_rows) const {
+    const int64_t encoder_rows = is_on_gpus() ? gpu_rows : kCpuStepRows;
+    const int64_t decoder_rows = is_on_gpus() ? gpu_rows / 4 : kDefaultStepRows;
+    const int64_t rows =
+        settings_.max_num_batched_tokens.value_or(spec_.is_bidirectional ? encoder_rows : decoder_rows);
+    capacity.requests = std::min(rows, settings_.max_num_seqs.value_or(divide_up(rows, kRowsPerText)));
+    capacity.step_rows = std::min(rows, capacity.requests * capacity.context);
+    return capacity;
   }
 
   int64_t price(const Capacity& capacity, int64_t texts, int64_t tokens) const {

@@ -2,42 +2,30 @@
 #pragma once
 
 #include <cstdint>
-#include <numeric>
 #include <string>
 #include <vector>
 
+#include "core/memory/stage.hpp"
+
 namespace plimsoll {
 
+// Only `limit` may depend on a budget. That is why a larger budget never lowers a bound.
 template <class Bounds>
 struct Range {
   struct Raise {
+    Stage stage;
     int64_t Bounds::*bound;
     int64_t ceiling;
+    // In a stage, raises with the same divisor follow each other. Those with another run beside them, at their own
+    // pace.
+    int64_t divisor = 1;
+    int64_t limit = INT64_MAX;  // The bound is cut to this once the search is over.
+    bool is_host_only = false;
   };
 
-  // The most that `fits`, or else the least. Sizes are not quite monotone, so a bound may stop short of its very
-  // largest value, but only ever at one that fits.
-  template <class Fits>
-  Bounds climb(const Fits& fits) const {
-    if (fits(wanted)) return wanted;
-    Bounds reached = least;
-    if (!fits(reached)) return reached;
-    for (auto [bound, ceiling] : raises) {
-      Bounds trial = reached;
-      for (trial.*bound = ceiling; reached.*bound < ceiling; trial.*bound = std::midpoint(ceiling, reached.*bound)) {
-        if (fits(trial)) {
-          reached = trial;
-        } else {
-          ceiling = trial.*bound - 1;
-        }
-      }
-    }
-    return reached;
-  }
-
   Bounds least;
-  Bounds wanted;
-  std::vector<Raise> raises;  // What is given up last is won back first.
+  Bounds wanted;  // Less than this is worth a notice.
+  std::vector<Raise> raises;
   std::vector<std::string> notices;
 };
 

@@ -31,6 +31,9 @@ constexpr int64_t kLeastMemorySpoolBytes = 8 * kMiB;
 constexpr int64_t kUsualMemorySpoolBytes = 32 * kMiB;
 constexpr int64_t kDefaultMemorySpoolBytes = 256 * kMiB;
 
+// Beyond what is usual, a connection is worth little without the KV cache to run its request.
+constexpr int64_t kModelBytesPerServerByte = 4;
+
 int64_t least_connections(const ServerSettings& settings, int64_t models) {
   return settings.max_connections.value_or(std::max(kLeastConnections, models * kLeastConnectionsPerModel));
 }
@@ -69,14 +72,16 @@ ServerSizer::ServerSizer(const Demand& demand, std::span<const Footprint> wanted
     least.spool_bytes = settings.spool_bytes.value_or(in_memory ? kLeastMemorySpoolBytes : kDiskSpoolBytes);
     wanted.spool_bytes = settings.spool_bytes.value_or(in_memory ? kDefaultMemorySpoolBytes : kDiskSpoolBytes);
   }
-  range_.raises = {{&ServerBounds::connections, std::min(wanted.connections, kUsualConnections)},
-                   {&ServerBounds::small_bodies, std::min(wanted.small_bodies, kUsualSmallBodies)},
-                   {&ServerBounds::spool_bytes, std::min(wanted.spool_bytes, kUsualMemorySpoolBytes)},
-                   {&ServerBounds::spare_body_bytes, std::min(wanted.spare_body_bytes, kUsualSpareBodyBytes)},
-                   {&ServerBounds::connections, wanted.connections},
-                   {&ServerBounds::small_bodies, wanted.small_bodies},
-                   {&ServerBounds::spool_bytes, wanted.spool_bytes},
-                   {&ServerBounds::spare_body_bytes, wanted.spare_body_bytes}};
+  range_.raises = {
+      {Stage::clients, &ServerBounds::connections, std::min(wanted.connections, kUsualConnections)},
+      {Stage::clients, &ServerBounds::small_bodies, std::min(wanted.small_bodies, kUsualSmallBodies)},
+      {Stage::clients, &ServerBounds::spool_bytes, std::min(wanted.spool_bytes, kUsualMemorySpoolBytes)},
+      {Stage::clients, &ServerBounds::spare_body_bytes, std::min(wanted.spare_body_bytes, kUsualSpareBodyBytes)},
+      {Stage::caches, &ServerBounds::connections, wanted.connections, kModelBytesPerServerByte},
+      {Stage::caches, &ServerBounds::small_bodies, wanted.small_bodies, kModelBytesPerServerByte},
+      {Stage::caches, &ServerBounds::spool_bytes, wanted.spool_bytes, kModelBytesPerServerByte},
+      {Stage::caches, &ServerBounds::spare_body_bytes, wanted.spare_body_bytes, kModelBytesPerServerByte}};
+  for (auto& raise : range_.raises) raise.is_host_only = true;
 }
 
 ServingCapacity ServerSizer::capacity(const ServerBounds& bounds, std::span<const Footprint> models) const {

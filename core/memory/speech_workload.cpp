@@ -56,8 +56,6 @@ class SpeechWorkload final : public Workload {
       wanted.requests =
           std::max(recordings, std::min({slots, pieces, settings_.max_num_seqs ? slots : kDefaultPieces}));
     }
-    wanted.encoder_batch = spec_.splices_audio() ? 1 : std::min(wanted.requests, default_encoder_batch(circumstances_));
-    wanted.media_slots = std::min(wanted.requests, wanted.encoder_batch - 1 + most_workers());
     wanted.step_rows =
         std::min(settings_.max_num_batched_tokens.value_or(std::max(kDefaultStepRows, wanted.sequences())),
                  wanted.sequences() * wanted.context);
@@ -72,26 +70,11 @@ class SpeechWorkload final : public Workload {
 
     Capacity least = wanted;
     wanted.sliced_encoder = circumstances_.has_streams ? 1 : 0;
-    least.encoder_batch = 1;
-    least.media_slots = 0;
     least.indexed_minutes = std::min(wanted.indexed_minutes, kLeastIndexedMinutes);
     least.requests = is_bench() ? wanted.requests : 1;
     least.step_rows = std::min(wanted.step_rows, std::max(kLeastStepRows, circumstances_.bench_sequences));
     if (!settings_.max_model_len && !is_bench()) least.context = spec_.min_context;
-    return {least,
-            wanted,
-            {{&Capacity::context, wanted.context},
-             // A GPU runs more recordings than the least step has rows.
-             {&Capacity::step_rows, is_on_gpus ? std::min(wanted.step_rows, kDefaultStepRows) : 0},
-             {&Capacity::requests, circumstances_.is_open_ended ? std::min(wanted.requests, kUsualRequests) : 0},
-             {&Capacity::sliced_encoder, is_on_gpus ? 0 : wanted.sliced_encoder},
-             {&Capacity::indexed_minutes, wanted.indexed_minutes},
-             {&Capacity::requests, recordings},
-             {&Capacity::step_rows, wanted.step_rows},
-             {&Capacity::media_slots, wanted.media_slots},
-             {&Capacity::requests, wanted.requests},
-             {&Capacity::encoder_batch, wanted.encoder_batch},
-             {&Capacity::sliced_encoder, wanted.sliced_encoder}}};
+    return {least, wanted, raises(wanted, recordings)};
   }
 
   void complete(Capacity& capacity) const override {
@@ -128,6 +111,30 @@ class SpeechWorkload final : public Workload {
   }
 
  private:
+  std::vector<Range<Capacity>::Raise> raises(const Capacity& wanted, int64_t recordings) const {
+    const bool is_on_gpus = !circumstances_.gpus.empty();
+    const auto batch = [&](int64_t windows) { return spec_.splices_audio() ? 1 : std::min(wanted.requests, windows); };
+    const auto slots = [&](int64_t windows) { return std::min(wanted.requests, windows - 1 + most_workers()); };
+    const int64_t usual_batch = batch(default_encoder_batch(circumstances_));
+    const int64_t large_batch = batch(large_encoder_batch(circumstances_));
+    const int64_t first_requests = circumstances_.is_open_ended ? std::min(wanted.requests, kUsualRequests) : 0;
+    return {{Stage::context, &Capacity::context, wanted.context},
+            // A GPU runs more recordings than the least step has rows.
+            {Stage::context, &Capacity::step_rows, is_on_gpus ? std::min(wanted.step_rows, kDefaultStepRows) : 0},
+            {Stage::context, &Capacity::requests, first_requests},
+            {Stage::context, &Capacity::sliced_encoder, is_on_gpus ? 0 : wanted.sliced_encoder},
+            {Stage::context, &Capacity::indexed_minutes, wanted.indexed_minutes},
+            {Stage::context, &Capacity::requests, std::min(recordings, kDefaultPieces)},
+            {Stage::context, &Capacity::step_rows, wanted.step_rows},
+            {Stage::context, &Capacity::media_slots, slots(usual_batch)},
+            {Stage::caches, &Capacity::requests, wanted.requests},
+            {Stage::caches, &Capacity::encoder_batch, usual_batch},
+            {Stage::caches, &Capacity::sliced_encoder, wanted.sliced_encoder},
+            {Stage::large_steps, &Capacity::encoder_batch, large_batch},
+            {Stage::large_steps, &Capacity::media_slots, slots(large_batch), 1,
+             slots(has_large_gpus(circumstances_) ? large_batch : usual_batch)}};
+  }
+
   // A benchmark opens no file and writes no text.
   bool is_bench() const { return circumstances_.bench_sequences > 0; }
   bool cuts() const { return spec_.takes_pieces && !circumstances_.gpus.empty(); }

@@ -38,9 +38,9 @@ constexpr int64_t kGpuRoomPerModestPoolByte = 4;
 // A token's slot is a 32-bit number.
 constexpr int64_t kMaxPages = (int64_t{1} << 30) / kPageTokens;
 
-// Unless more sequences are asked for, their recurrent states take no more than this share of a budget, or else what a
-// modest KV cache does.
-constexpr int64_t kBudgetPerStateByte = 4;
+// Unless more sequences are asked for, their recurrent states grow this much more slowly than the KV cache, and their
+// snapshots more slowly still. With no budget given, they take what a modest KV cache does.
+constexpr int64_t kKvBytesPerStateByte = 3;
 // A chat resumes from one near the end of its prompt, or of its answer.
 constexpr int64_t kCheapSnapshots = 2;
 constexpr int64_t kSequencesPerSnapshot = 4;
@@ -85,25 +85,15 @@ class TextWorkload final : public Workload {
     wanted.prefix_caching = settings_.prefix_caching;
     wanted.scores_prompts = !only_ || only_->scores_prompt;
     size_pool(wanted, least_context, range.notices);
-    wanted.step_rows = std::min(
-        settings_.max_num_batched_tokens.value_or(std::max(default_step_rows(), wanted.requests)),
-        only_ ? std::max<int64_t>(batch, 1) * only_->prompt_tokens + choices : wanted.requests * wanted.context);
+    wanted.step_rows = step_rows(wanted, is_on_gpus() ? kGpuStepRows : kDefaultStepRows);
 
     range.least = range.wanted = wanted;
     range.least.requests = std::max<int64_t>(batch, 1);
     range.least.step_rows = std::min(wanted.step_rows, std::max(kLeastStepRows, batch));
     range.least.context = std::min(least_context, wanted.context);
     if (!given_pool_bytes(settings_, is_on_gpus()) && batch == 0) range.least.pool_pages = 1;
+    add_raises(range);
     size_grammars(range);
-    range.raises = {
-        {&Capacity::step_rows, std::min(wanted.step_rows, is_on_gpus() ? kCheapGpuStepRows : kCheapStepRows)},
-        {&Capacity::requests, std::min(wanted.requests, is_on_gpus() ? kCheapGpuSequences : kCheapSequences)},
-        {&Capacity::context, wanted.context},
-        {&Capacity::requests, wanted.requests},
-        {&Capacity::step_rows, wanted.step_rows},
-        {&Capacity::masked_rows, range.wanted.masked_rows},
-        {&Capacity::grammar_bytes, range.wanted.grammar_bytes},
-        {&Capacity::pool_pages, wanted.pool_pages}};
     if (state_bytes_ > 0) size_states(range);
     return range;
   }
@@ -141,13 +131,35 @@ class TextWorkload final : public Workload {
   int64_t default_sequences() const {
     const int64_t usual = is_on_gpus() ? kDefaultGpuSequences : kDefaultSequences;
     if (state_bytes_ == 0) return usual;
-    const int64_t budget_bytes = is_on_gpus() ? least_room_bytes(circumstances_.gpus) : circumstances_.budget_bytes;
-    const int64_t bytes = spends_budget() ? budget_bytes / kBudgetPerStateByte : modest_pool_bytes();
-    return std::clamp(bytes / state_bytes_, kCheapSequences, usual);
+    return spends_budget() ? usual : std::clamp(modest_pool_bytes() / state_bytes_, kCheapSequences, usual);
   }
-  int64_t default_step_rows() const {
-    if (!is_on_gpus()) return kDefaultStepRows;
-    return has_large_gpus(circumstances_) ? kLargeGpuStepRows : kGpuStepRows;
+  int64_t cheap_sequences() const {
+    if (!is_on_gpus()) return kCheapSequences;
+    return std::clamp(kModestPoolBytes / std::max<int64_t>(state_bytes_, 1), kCheapSequences, kCheapGpuSequences);
+  }
+  bool rations_states() const { return state_bytes_ > 0 && !settings_.max_num_seqs && spends_budget(); }
+
+  int64_t step_rows(const Capacity& wanted, int64_t usual) const {
+    const int64_t batch = circumstances_.bench_sequences;
+    const int64_t choices = std::max(circumstances_.only_choices, batch);
+    return std::min(
+        settings_.max_num_batched_tokens.value_or(std::max(usual, wanted.requests)),
+        only_ ? std::max<int64_t>(batch, 1) * only_->prompt_tokens + choices : wanted.requests * wanted.context);
+  }
+
+  void add_raises(Range<Capacity>& range) const {
+    const Capacity& wanted = range.wanted;
+    const int64_t cheap_rows = std::min(wanted.step_rows, is_on_gpus() ? kCheapGpuStepRows : kCheapStepRows);
+    const int64_t usual_pages = kLargeGpuBytes / page_bytes(spec_, wanted.kv_format, circumstances_) + 1;
+    range.raises = {{Stage::context, &Capacity::step_rows, cheap_rows},
+                    {Stage::context, &Capacity::requests, std::min(wanted.requests, cheap_sequences())},
+                    {Stage::context, &Capacity::context, wanted.context},
+                    {Stage::context, &Capacity::requests, rations_states() ? 0 : wanted.requests},
+                    {Stage::context, &Capacity::step_rows, wanted.step_rows},
+                    {Stage::caches, &Capacity::pool_pages, std::min(wanted.pool_pages, usual_pages)},
+                    {Stage::caches, &Capacity::requests, wanted.requests, kKvBytesPerStateByte},
+                    {Stage::large_steps, &Capacity::step_rows, is_on_gpus() ? step_rows(wanted, kLargeGpuStepRows) : 0},
+                    {Stage::rest, &Capacity::pool_pages, wanted.pool_pages}};
   }
 
   // A server has a GPU's share to itself. A job or a library leaves room for others, unless it is given a budget.
@@ -168,13 +180,16 @@ class TextWorkload final : public Workload {
     const int64_t fixed_bytes = grammar_sizes::fixed_bytes(spec_.vocabulary(), circumstances_.threads) +
                                 circumstances_.only_choices * kMatcherBytes;
     const std::optional<int64_t> given = settings_.grammar_memory_bytes;
-    range.wanted.masked_rows = std::min(range.wanted.requests, kMostMaskedRows);
-    range.wanted.grammar_bytes =
-        given.value_or(fixed_bytes + std::clamp(circumstances_.budget_bytes / kBudgetPerGrammarByte, kLeastGrammarBytes,
-                                                kMostGrammarBytes + range.wanted.requests * kMatcherBytes));
+    const int64_t usual_bytes = given.value_or(fixed_bytes + kLeastGrammarBytes);
+    const int64_t most_bytes = given.value_or(fixed_bytes + kMostGrammarBytes + range.wanted.requests * kMatcherBytes);
+    range.raises.insert(range.raises.end(),
+                        {{Stage::clients, &Capacity::masked_rows, std::min(range.wanted.requests, kMostMaskedRows)},
+                         {Stage::clients, &Capacity::grammar_bytes, usual_bytes},
+                         {Stage::caches, &Capacity::grammar_bytes, most_bytes, kBudgetPerGrammarByte,
+                          usual_bytes + circumstances_.budget_bytes / kBudgetPerGrammarByte}});
     if (!given && !is_job) return;
     range.least.masked_rows = 1;
-    range.least.grammar_bytes = given.value_or(fixed_bytes + kLeastGrammarBytes);
+    range.least.grammar_bytes = usual_bytes;
   }
 
   void size_states(Range<Capacity>& range) const {
@@ -184,8 +199,9 @@ class TextWorkload final : public Workload {
     }
     if (!range.wanted.prefix_caching) return;
     range.wanted.snapshots = kCheapSnapshots + range.wanted.requests / kSequencesPerSnapshot;
-    range.raises.insert(range.raises.begin() + 1, {&Capacity::snapshots, kCheapSnapshots});
-    range.raises.insert(range.raises.end() - 1, {&Capacity::snapshots, range.wanted.snapshots});
+    range.raises.insert(range.raises.begin() + 1, {Stage::context, &Capacity::snapshots, kCheapSnapshots});
+    range.raises.push_back(
+        {Stage::caches, &Capacity::snapshots, range.wanted.snapshots, kKvBytesPerStateByte * kSequencesPerSnapshot});
   }
 
   // A pool that is smaller than the context shortens it.

@@ -30,7 +30,8 @@ constexpr int64_t kModestHeldBytes = 256 * kMiB;
 // Each may take as much as the largest image does. A CPU spends far longer in the encoder, and needs but one.
 constexpr int64_t kGpuImageSlots = 4;
 
-// The media cache takes this share of the budget, up to the first of these with no budget given, or else the second.
+// The media cache takes at most this share of the budget, up to the first of these with no budget given, or else the
+// second.
 constexpr int64_t kBudgetPerCacheByte = 16;
 constexpr int64_t kModestCacheBytes = 128 * kMiB;
 constexpr int64_t kMaxDefaultCacheBytes = 4 * kGiB;
@@ -68,22 +69,7 @@ class VisionWorkload final : public Workload {
         std::max({least.held_images, divide_up(wanted.context, wanted.item_tokens * spec_.image.max_items),
                   std::min(kMaxHeldImages, kModestHeldBytes / held_bytes(wanted))});
     wanted.sliced_encoder = circumstances_.has_streams ? 1 : 0;
-    if (!settings_.media_cache_bytes) wanted.media_cache_bytes = default_cache_bytes();
-
-    const auto context = std::find_if(range.raises.begin(), range.raises.end(),
-                                      [](const auto& raise) { return raise.bound == &Capacity::context; });
-    const auto after = range.raises.insert(context + 1, {{&Capacity::item_tokens, wanted.item_tokens},
-                                                         {&Capacity::held_images, wanted.held_images},
-                                                         {&Capacity::image_pixels, wanted.image_pixels}});
-    range.raises.insert(after - 1,
-                        {{&Capacity::image_pixels, std::min(wanted.image_pixels, kUsualPixels)},
-                         {&Capacity::context, std::min(wanted.context, kUsualContext)},
-                         {&Capacity::item_tokens, std::min(wanted.item_tokens, kUsualItemTokens)},
-                         {&Capacity::held_images, std::min(wanted.held_images, kUsualHeldImages)},
-                         {&Capacity::media_cache_bytes, wanted.media_cache_bytes},
-                         {&Capacity::sliced_encoder, circumstances_.gpus.empty() ? wanted.sliced_encoder : 0}});
-    // A GPU's encoder holds a stream up for less, and its memory is dearer.
-    range.raises.push_back({&Capacity::sliced_encoder, wanted.sliced_encoder});
+    add_raises(range);
     return range;
   }
 
@@ -121,14 +107,35 @@ class VisionWorkload final : public Workload {
     Capacity& wanted = range.wanted;
     if (!only_)
       wanted.media_slots = circumstances_.gpus.empty() ? 1 : std::min<int64_t>(kGpuImageSlots, circumstances_.threads);
-    if (spec_.image.attention_window == 0 && circumstances_.bench_sequences == 0) {
-      wanted.encoder_batch = std::min(spec_.image.max_items, default_encoder_batch(circumstances_));
-    }
-    // The first worker costs only its stack, so it comes before constraints and the last of the KV cache.
-    const auto masks = std::ranges::find(range.raises, &Capacity::masked_rows, &Range<Capacity>::Raise::bound);
-    range.raises.insert(masks, {&Capacity::media_slots, std::min<int64_t>(wanted.media_slots, 1)});
-    range.raises.insert(range.raises.end(), {{&Capacity::encoder_batch, wanted.encoder_batch},
-                                             {&Capacity::media_slots, wanted.media_slots}});
+    if (spec_.image.attention_window > 0 || circumstances_.bench_sequences > 0) return;
+    const int64_t items = spec_.image.max_items;
+    range.raises.insert(
+        range.raises.end(),
+        {{Stage::caches, &Capacity::encoder_batch, std::min(items, default_encoder_batch(circumstances_))},
+         {Stage::large_steps, &Capacity::encoder_batch, std::min(items, large_encoder_batch(circumstances_))}});
+  }
+
+  void add_raises(Range<Capacity>& range) const {
+    const Capacity& wanted = range.wanted;
+    auto& raises = range.raises;
+    const auto context = std::ranges::find(raises, &Capacity::context, &Range<Capacity>::Raise::bound);
+    const auto after = raises.insert(context + 1, {Stage::context, &Capacity::item_tokens, wanted.item_tokens});
+    // A GPU's encoder holds a stream up for less, and its memory is dearer. The first worker costs only its stack.
+    raises.insert(after - 1,
+                  {{Stage::context, &Capacity::image_pixels, std::min(wanted.image_pixels, kUsualPixels)},
+                   {Stage::context, &Capacity::context, std::min(wanted.context, kUsualContext)},
+                   {Stage::context, &Capacity::item_tokens, std::min(wanted.item_tokens, kUsualItemTokens)},
+                   {Stage::context, &Capacity::held_images, std::min(wanted.held_images, kUsualHeldImages)},
+                   {Stage::context, &Capacity::media_slots, 1},
+                   {Stage::context, &Capacity::sliced_encoder, circumstances_.gpus.empty() ? wanted.sliced_encoder : 0},
+                   {Stage::caches, &Capacity::held_images, wanted.held_images},
+                   {Stage::caches, &Capacity::image_pixels, wanted.image_pixels}});
+    raises.insert(raises.end(), {{Stage::caches, &Capacity::media_slots, wanted.media_slots},
+                                 {Stage::caches, &Capacity::sliced_encoder, wanted.sliced_encoder}});
+    if (settings_.media_cache_bytes) return;
+    const bool is_given = circumstances_.budget_source == kExplicitBudget;
+    raises.push_back({Stage::caches, &Capacity::media_cache_bytes, is_given ? kMaxDefaultCacheBytes : kModestCacheBytes,
+                      kBudgetPerCacheByte, circumstances_.budget_bytes / kBudgetPerCacheByte});
   }
 
   int64_t held_bytes(const Capacity& capacity) const {
@@ -139,12 +146,6 @@ class VisionWorkload final : public Workload {
   // An only request's images are in its own price.
   int64_t image_ledger_bytes(const Capacity& capacity) const {
     return capacity.held_images * held_bytes(capacity) + capacity.image_pixels;
-  }
-
-  int64_t default_cache_bytes() const {
-    const bool is_given = circumstances_.budget_source == kExplicitBudget;
-    return std::min(circumstances_.budget_bytes / kBudgetPerCacheByte,
-                    is_given ? kMaxDefaultCacheBytes : kModestCacheBytes);
   }
 
   const ModelSpec& spec_;

@@ -41,15 +41,15 @@ inline constexpr int64_t kLeastStepRows = 16;
 // For each image of a request but the largest.
 inline constexpr int64_t kUsualImageFileBytes = kMiB;
 
-// With this much room, long steps and tiles cost a GPU little of its KV cache.
+// Beside this much, long steps and tiles cost a GPU little.
+inline constexpr int64_t kLargeGpuBytes = 32 * kGiB;
 inline bool has_large_gpus(const Circumstances& circumstances) {
-  return !circumstances.gpus.empty() && least_room_bytes(circumstances.gpus) >= 32 * kGiB;
+  return !circumstances.gpus.empty() && least_room_bytes(circumstances.gpus) >= kLargeGpuBytes;
 }
 
 // One item fills a CPU. Past these, a GPU gains little, and every other request waits longer.
-inline int64_t default_encoder_batch(const Circumstances& circumstances) {
-  return circumstances.gpus.empty() ? 1 : has_large_gpus(circumstances) ? 32 : 8;
-}
+inline int64_t default_encoder_batch(const Circumstances& circumstances) { return circumstances.gpus.empty() ? 1 : 8; }
+inline int64_t large_encoder_batch(const Circumstances& circumstances) { return circumstances.gpus.empty() ? 1 : 32; }
 
 // The arguments must outlive the result.
 std::unique_ptr<Workload> make_speech_workload(const ModelSpec& spec, const Settings& settings,
