@@ -65,6 +65,13 @@ int64_t large_ring_bytes(int64_t count, const Circumstances& circumstances) {
   return has_room ? kernels::cuda::large_ring_bytes(count) : 0;
 }
 
+// They are paid for out of the last bytes before that budget, so that reaching it takes nothing from the models.
+int64_t planned_ring_bytes(int64_t count, const Circumstances& circumstances) {
+  const int64_t short_bytes = estimated_cuda_host_bytes(count) + kRoomyHostBytes - circumstances.budget_bytes;
+  const int64_t bytes = count * kernels::cuda::large_ring_bytes(count);
+  return std::clamp<int64_t>(bytes - short_bytes / 2, 0, bytes);
+}
+
 std::vector<kernels::Gpu> open_first_gpus(int64_t count, const Circumstances& circumstances) {
   // The driver would go by the machine's cores, whatever the quota.
   const kernels::Waiting waiting = count < circumstances.threads ? kernels::Waiting::spins : kernels::Waiting::sleeps;
@@ -125,8 +132,9 @@ void Hardware::choose(const Settings& settings, std::string_view obstacle, Circu
     const int64_t bytes = driver_bytes_ + resident_bytes() - before;
     circumstances.cuda_host_bytes = bytes > kNoDriverBytes ? bytes : 0;
   }
-  const int64_t count = std::ssize(circumstances.gpus);
-  circumstances.cuda_host_bytes += count * large_ring_bytes(count, circumstances);
+  if (!circumstances.gpus.empty()) {
+    circumstances.cuda_host_bytes += planned_ring_bytes(std::ssize(circumstances.gpus), circumstances);
+  }
   const std::vector<std::string> notices = circumstances.gpus.empty() ? notices_of_unused_gpu_keys(settings)
                                                                       : notices_for_gpus(settings, circumstances.gpus);
   circumstances.notices.insert(circumstances.notices.end(), notices.begin(), notices.end());

@@ -36,7 +36,7 @@ constexpr size_t kMaxPluginNameBytes = 64;
 bool takes(Command command, const SettingKey& key) {
   if (key.name == "quiet") return true;
   if (command == Command::list_plugins) return std::ranges::count(kListKeys, key.name) > 0;
-  if (command == Command::new_plugin || key.name == "json") return false;
+  if (command == Command::new_plugin || key.name == "json" || key.name == "verbose") return false;
   return key.use == Use::any || key.use == Use::check || key.use == Use::unneeded;
 }
 

@@ -53,6 +53,7 @@ Keys report_keys() {
   return {
       {"json", boolean(&Settings::json), "Print the report of plan, profile or bench as JSON."},
       {"quiet", boolean(&Settings::quiet), "Show no progress."},
+      {"verbose", boolean(&Settings::verbose), "Print every row of a plan, and where each setting came from."},
   };
 }
 

@@ -152,6 +152,7 @@ struct Settings {
   bool overwrite = false;
   bool json = false;
   bool quiet = false;
+  bool verbose = false;
 
   std::optional<int64_t> bench_input_tokens;
   std::optional<int64_t> bench_output_tokens;
