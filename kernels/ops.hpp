@@ -58,6 +58,19 @@ struct KvCache {
   int64_t head_width = 0;  // A multiple of 8, at most kMaxHeadWidth.
   KvFormat format = KvFormat::f16;
   bool may_round = false;  // At 16 bits: a back end may hold scaled integers in the same room, and attend in integers.
+  // Above 0, a page's heads are neighbours, and pages are this many bytes apart. A multiple of kAlignmentBytes.
+  int64_t page_stride = 0;
+  // Above 0, each run of so many pages is laid out as a cache by itself, and the runs are `block_stride` bytes apart.
+  int64_t block_pages = 0;
+  int64_t block_stride = 0;
+
+  // From `data`, for a back end that would otherwise have pages `dense_stride` bytes apart.
+  constexpr int64_t offset_of(int64_t page, int64_t dense_stride) const {
+    const int64_t stride = page_stride > 0 ? page_stride : dense_stride;
+    if (block_pages == 0) return page * stride;
+    const int64_t block = static_cast<uint32_t>(page) / static_cast<uint32_t>(block_pages);
+    return block * block_stride + (page - block * block_pages) * stride;
+  }
 };
 
 // `gelu` is the exact form, with erf. `quick_gelu` is x * logistic(1.702 x).

@@ -57,6 +57,7 @@ class Deployment {
   // What the models share.
   int64_t scratch_bytes = 0;
   int64_t media_cache_bytes = 0;
+  PoolPlan pool;
 
  private:
   void add_entry(const Settings& entry, const DownloadProgress& progress);

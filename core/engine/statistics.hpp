@@ -24,10 +24,22 @@ struct Latencies {
   double sum_seconds = 0;
 };
 
+// On the CPU, or on each GPU.
+struct KvCacheUse {
+  // Beyond its floor, from other models and the media cache.
+  int64_t borrowed_bytes() const { return std::max<int64_t>(0, held_bytes + cached_bytes - floor_bytes); }
+
+  int64_t floor_bytes = 0;   // That it can always have.
+  int64_t held_bytes = 0;    // By running sequences.
+  int64_t cached_bytes = 0;  // By the prefix cache alone.
+  bool is_shared = false;    // It lends and borrows.
+};
+
 struct ModelStatistics {
   int64_t running_requests = 0;
   int64_t waiting_requests = 0;  // For memory, or for their first step.
   double kv_usage = 0;           // From 0 to 1.
+  KvCacheUse kv_cache;
   int64_t ledger_capacity_bytes = 0;
   int64_t ledger_reserved_bytes = 0;
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/memory/planner.hpp"
+#include "core/memory/pool_plan.hpp"
 #include "core/memory/serving.hpp"
 #include "core/memory/stage.hpp"
 
@@ -35,6 +36,7 @@ struct JointPlan {
   ServingCapacity serving;
   int64_t scratch_bytes = 0;
   int64_t media_cache_bytes = 0;
+  PoolPlan pool;
 };
 
 // The order of the models changes no size, and a larger budget lowers no capacity. Throws UsageError for settings that

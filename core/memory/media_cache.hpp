@@ -11,9 +11,11 @@
 namespace plimsoll {
 
 class HostArena;
+struct PoolTerms;
 
-// Keeps what was made of images and audio, by key. Its one arena is resident from the start and holds its tables too.
-// An entry is a chain of pages, so any free page serves and the arena cannot fragment. Safe to use from any thread.
+// Keeps what was made of images and audio, by key. Its pages lie in an arena of its own, with its tables, or else in
+// the process's pool. An entry is a chain of pages, so any free page serves and nothing fragments. Safe to use from any
+// thread.
 class MediaCache {
   struct Record;
   struct Unpin {
@@ -56,10 +58,19 @@ class MediaCache {
 
   // Takes no more than `bytes` in all; with too few for one page, it is off. Throws BudgetError if the system refuses.
   explicit MediaCache(int64_t bytes);
+  // In a pool, whose memory is `data`. Only the step thread can take blocks from other members, so this keeps room for
+  // `headroom_bytes` beside its pinned entries, as far as its floor allows. Pins cannot be preempted, and so never
+  // exceed the floor.
+  MediaCache(const PoolTerms& terms, std::byte* data, int64_t headroom_bytes);
   ~MediaCache();
 
+  // What one in a pool takes beside its blocks.
+  static int64_t table_bytes(int64_t blocks, int64_t block_pages, int64_t floor_blocks);
+  // For the step thread, between steps: wins back the headroom.
+  void refill();
+
   // The largest entry that it can hold; 0 when it is off.
-  int64_t capacity_bytes() const { return page_count_ * kPageBytes; }
+  int64_t capacity_bytes() const { return capacity_bytes_; }
 
   // The entry may not be filled yet. One that is let go half filled stays, for its next holder to go on with.
   Entry find(const MediaKey& key);
@@ -71,8 +82,11 @@ class MediaCache {
 
  private:
   struct Page;
+  class Borrowed;
   static constexpr int32_t kNone = -1;
 
+  void lay_out_tables(std::byte* start);
+  int64_t room_bytes() const;
   Entry look_up(const MediaKey& key);
   void unpin(Record& record);
   void evict_oldest();
@@ -85,14 +99,17 @@ class MediaCache {
   void for_each_stretch(const Record& record, int64_t offset, int64_t bytes, Visit visit) const;
 
   std::unique_ptr<HostArena> arena_;
+  std::unique_ptr<Borrowed> borrowed_;  // In a pool: where each page lies.
+  int64_t capacity_bytes_ = 0;
   int32_t page_count_ = 0;
-  // Each of these has an element for every page. An entry goes by the number of its first page.
   std::byte* data_ = nullptr;
+  // Each of these has an element for every page. An entry goes by the number of its first page.
   Record* records_ = nullptr;
   Page* pages_ = nullptr;
   int32_t* buckets_ = nullptr;
 
-  mutable std::mutex mutex_;
+  std::recursive_mutex own_mutex_;
+  std::recursive_mutex& mutex_ = own_mutex_;  // Or the pool's.
   int32_t first_free_ = kNone;
   int32_t oldest_idle_ = kNone;  // The ends of the list of entries that have no pin.
   int32_t newest_idle_ = kNone;

@@ -81,7 +81,7 @@ class BlockTables {
   std::span<const int32_t> reusable_part(Parent root, std::span<const int32_t> prefix) const;
   bool must_copy(const Table& table) const;
   PageId take_page();
-  void release_page(PageId page) { pool_.release(page, cache_.contains(page)); }
+  void release_page(PageId page) { pool_.release(page, cache_.contains(page) ? Worth::high : Worth::none); }
 
   Limits limits_;
   PagePool pool_;

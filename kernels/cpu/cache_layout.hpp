@@ -36,7 +36,8 @@ class PackedCache {
   int64_t bytes() const { return cache_.heads * cache_.pages * page_bytes(); }
 
   Address page_at(int64_t head, int64_t page) const {
-    return cache_.data + (head * cache_.pages + page) * page_bytes();
+    const int64_t head_pages = cache_.page_stride > 0 ? 1 : cache_.block_pages > 0 ? cache_.block_pages : cache_.pages;
+    return cache_.data + (head * head_pages * page_bytes() + cache_.offset_of(page, page_bytes()));
   }
 
   uint16_t* keys(int64_t head, int64_t page) const { return pointer_to<uint16_t>(page_at(head, page)); }

@@ -17,7 +17,9 @@ class Entry {
   enum Kind { key, value };
 
   Entry(const KvCache& cache, int64_t slot, Kind kind, int64_t head)
-      : cache_(cache), data_(cache.data + ((slot * 2 + kind) * cache.heads + head) * bytes(cache)) {}
+      : cache_(cache),
+        data_(cache.data + cache.offset_of(slot / kPageTokens, kPageTokens * 2 * cache.heads * bytes(cache)) +
+              ((slot % kPageTokens * 2 + kind) * cache.heads + head) * bytes(cache)) {}
 
   static int64_t bytes(const KvCache& cache) {
     return cache.format == KvFormat::int8 ? kScaleBytes + cache.head_width : 2 * cache.head_width;
@@ -113,7 +115,7 @@ void run(const CopyPage& op) {
   if (op.from == op.to) return;
   auto* pages = pointer_to<std::byte>(op.cache.data);
   const int64_t bytes = page_bytes(op.cache);
-  std::copy_n(pages + op.from * bytes, bytes, pages + op.to * bytes);
+  std::copy_n(pages + op.cache.offset_of(op.from, bytes), bytes, pages + op.cache.offset_of(op.to, bytes));
 }
 
 void run(const Attention& op) {

@@ -28,9 +28,17 @@ struct CacheView {
         head_width(static_cast<int>(cache.head_width)),
         row_units(static_cast<int>(entry_units(cache))),
         panel_units(static_cast<int>(panel_bytes(cache) / kUnitBytes)),
+        page_units(static_cast<int>((cache.page_stride > 0 ? cache.page_stride : page_bytes(cache)) / kUnitBytes)),
+        block_pages(static_cast<int>(cache.block_pages)),
+        block_units(static_cast<int>(cache.block_stride / kUnitBytes)),
         format(cache.format) {}
 
-  __device__ uint4* keys(int page, int head) const { return data + (int64_t{page} * 2 * heads + head) * panel_units; }
+  // As KvCache::offset_of, in units.
+  __device__ int64_t offset_of(int page) const {
+    const int block = block_pages > 0 ? page / block_pages : 0;
+    return int64_t{block} * block_units + int64_t{page - block * block_pages} * page_units;
+  }
+  __device__ uint4* keys(int page, int head) const { return data + (offset_of(page) + int64_t{head} * panel_units); }
   __device__ uint4* values(int page, int head) const { return keys(page, heads + head); }
   __device__ uint4* row(uint4* panel, int token) const { return panel + int64_t{token} * row_units; }
   __device__ float* scales(uint4* panel) const { return reinterpret_cast<float*>(row(panel, kPanelTokens)); }
@@ -40,6 +48,9 @@ struct CacheView {
   int head_width;
   int row_units;
   int panel_units;
+  int page_units;
+  int block_pages;
+  int block_units;
   KvFormat format;
 };
 

@@ -169,9 +169,9 @@ void run(const Context& context, const CopyPage& op) {
   if (op.from == op.to) return;
   auto* pages = pointer_to<std::byte>(op.cache.data);
   const int64_t bytes = page_bytes(op.cache);
-  check(
-      cudaMemcpyAsync(pages + op.to * bytes, pages + op.from * bytes, bytes, cudaMemcpyDeviceToDevice, context.stream),
-      "a page's copy");
+  check(cudaMemcpyAsync(pages + op.cache.offset_of(op.to, bytes), pages + op.cache.offset_of(op.from, bytes), bytes,
+                        cudaMemcpyDeviceToDevice, context.stream),
+        "a page's copy");
 }
 
 }  // namespace plimsoll::kernels::cuda

@@ -66,7 +66,9 @@ __global__ void __launch_bounds__(kThreads) describe_sequences(const Batch batch
   int32_t* table = to.block_table + int64_t{index} * batch.table_length;
   for (auto i = static_cast<int>(blockIdx.y * blockDim.x + threadIdx.x); i < batch.table_length;
        i += static_cast<int>(gridDim.y * blockDim.x)) {
-    table[i] = pages.size() > 0 ? kBlocksPerPage * spans.stored_page(span, min(pages.begin + i, pages.end - 1)) : 0;
+    const int page = pages.size() > 0 ? spans.stored_page(span, min(pages.begin + i, pages.end - 1)) : 0;
+    table[i] =
+        static_cast<int32_t>(batch.cache.offset_of(page) / (int64_t{batch.cache.heads} * batch.cache.panel_units));
   }
 
   if (pages.size() == 0) return;

@@ -18,6 +18,12 @@ constexpr int64_t kMostGpuBytes = int64_t{48} << 20;
 constexpr int kMostBuilds = 32;
 constexpr int64_t kMostElements = std::numeric_limits<int32_t>::max();
 
+// To the end of the last page, with whatever lies between the pages.
+int64_t extent_bytes(const KvCache& cache) {
+  return cache.offset_of(cache.pages - 1, page_bytes(cache)) + page_bytes(cache);
+}
+int64_t sdpa_block_bytes(const KvCache& cache) { return page_bytes(cache) / kBlocksPerPage; }
+
 SdpaLayer layer_of(const Attention& op) {
   return {.type = op.queries.type,
           .heads = op.heads,
@@ -25,7 +31,7 @@ SdpaLayer layer_of(const Attention& op) {
           .head_width = op.cache.head_width,
           .query_stride = op.queries.stride,
           .output_stride = op.output.stride,
-          .blocks = kBlocksPerPage * op.cache.pages - 1,
+          .blocks = extent_bytes(op.cache) / sdpa_block_bytes(op.cache) - 1,
           .scale = op.scale,
           .causal = op.causal,
           .sliding_window = op.causal && op.sliding_window <= kMostElements ? op.sliding_window : 0};
@@ -38,8 +44,9 @@ bool is_readable(const Attention& op) {
            rows.stride * element_bytes(rows.type) % kUnitBytes == 0 &&
            std::max(rows.count, kMaxSdpaBatch * kSdpaRows) * rows.stride <= kMostElements;
   };
-  return suits(op.queries) && suits(op.output) &&
-         cache_bytes(op.cache) / element_bytes(op.queries.type) <= kMostElements;
+  return suits(op.queries) && suits(op.output) && op.cache.page_stride % page_bytes(op.cache) == 0 &&
+         op.cache.block_stride % page_bytes(op.cache) == 0 &&
+         extent_bytes(op.cache) / element_bytes(op.queries.type) <= kMostElements;
 }
 
 int64_t free_bytes(const Context& context) {
