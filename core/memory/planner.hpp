@@ -66,7 +66,10 @@ struct Circumstances {
 
   // Every model is split over all of these. Empty: models run on the CPU.
   std::vector<GpuBudget> gpus;
-  int64_t cuda_host_bytes = 0;       // What opening them, or trying to, has made resident.
+  int64_t cuda_host_bytes = 0;  // What opening them, or trying to, has made resident.
+  // These two are lowered by a trial start.
+  int64_t library_host_bytes = kCublasHostBytes;
+  double graph_share = 1;            // Of the usual allowance for CUDA graphs on a GPU.
   std::string why_no_gpu;            // If the CPU was not asked for.
   std::vector<std::string> notices;  // Of the choice of the device.
 };
