@@ -43,7 +43,7 @@ std::string capacity_lines(const PlannedModel& model) {
                                                  static_cast<double>(capacity.image_pixels) / 1e6,
                                                  most_image_tokens(spec.image, capacity.item_tokens));
     return fmt::format("  Worst case: {} tokens of context{}\n  At once: tokens of KV cache {}, {}\n", capacity.context,
-                       images, capacity.pages() * kernels::kPageTokens, step);
+                       images, capacity.kv_tokens(), step);
   }
   return fmt::format("  Worst case: a window of {:g} s, and {} tokens of context\n  At once: recordings {}, {}\n",
                      static_cast<double>(spec.window_samples()) / spec.window.sample_rate, capacity.context,
@@ -233,7 +233,7 @@ json::object model_json(const Deployment& deployment, const PlannedModel& model)
                      {"max_model_len", capacity.context},
                      {"max_num_seqs", capacity.sequences()},
                      {"max_num_batched_tokens", capacity.step_rows},
-                     {"kv_cache_tokens", model.spec.is_bidirectional ? 0 : capacity.pages() * kernels::kPageTokens}};
+                     {"kv_cache_tokens", model.spec.is_bidirectional ? 0 : capacity.kv_tokens()}};
   if (model.spec.pools()) entry["dimensions"] = model.spec.dimensions();
   if (capacity.item_tokens > 0) {
     entry["max_image_pixels"] = capacity.image_pixels;

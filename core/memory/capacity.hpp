@@ -40,7 +40,8 @@ struct Capacity {
   int64_t offload_threads = 0;
 
   // The rest is for text.
-  int64_t pool_pages = 0;         // Above 0, the sequences share this many pages, or those of one context if more.
+  int64_t pool_pages = 0;  // Above 0, the sequences share this many pages, or `least_pages` if more.
+  PageGroups groups;
   int64_t waiting_sequences = 0;  // Admitted beyond those that run.
   bool prefix_caching = false;
   bool scores_prompts = false;
@@ -61,9 +62,15 @@ struct Capacity {
 
   int64_t sequences() const { return requests * beams; }
   int64_t state_slots() const { return has_states ? sequences() + snapshots : 0; }
-  int64_t pages_per_sequence() const { return divide_up(context, kernels::kPageTokens); }
-  int64_t block_table_length() const { return sequences() * pages_per_sequence(); }
-  int64_t pages() const { return pool_pages > 0 ? std::max(pool_pages, pages_per_sequence()) : block_table_length(); }
+  int64_t pages_per_sequence() const { return divide_up(context, kernels::kPageTokens); }  // In one full group.
+  // With which one sequence can fill the context.
+  int64_t least_pages() const { return groups.pages_for(context, step_rows, kernels::kPageTokens); }
+  int64_t block_table_length() const { return sequences() * least_pages(); }
+  int64_t pages() const { return pool_pages > 0 ? std::max(pool_pages, least_pages()) : block_table_length(); }
+  // That the pages hold of sequences that decode at the end of the context. Sliding groups hold fewer of short ones.
+  int64_t kv_tokens() const {
+    return pages() * pages_per_sequence() / groups.pages_for(context, 1, kernels::kPageTokens) * kernels::kPageTokens;
+  }
   // A sequence needs logits at its end and, once, at a probed position; or one needs them for its draft.
   int64_t logit_rows() const {
     return scores_prompts ? step_rows : std::min(step_rows, sequences() + std::max(requests, draft_tokens));
@@ -100,7 +107,8 @@ struct Capacity {
             .keeps_images_whole = keeps_images_whole,
             .prefix_caching = prefix_caching,
             .short_context = narrow(short_context),
-            .state_slots = narrow(state_slots())};
+            .state_slots = narrow(state_slots()),
+            .groups = groups};
   }
 };
 

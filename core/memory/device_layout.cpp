@@ -7,6 +7,7 @@
 #include "core/graph/sequence_state.hpp"
 #include "core/memory/image_sizes.hpp"
 #include "core/memory/lowering.hpp"
+#include "core/memory/page_layout.hpp"
 
 namespace plimsoll {
 namespace {
@@ -156,16 +157,31 @@ class LayoutBuilder {
     return layout_.vectors.emplace_back(VectorSlot{parts, take(kWeights, bytes)}).data;
   }
 
+  void carve_pages() {
+    const PageLayout page = lay_out_page(spec_, capacity_.groups, capacity_.kv_format, sizing_);
+    std::vector<Address> strips;
+    strips.reserve(page.strips.size());
+    for (const PageLayout::Strip& strip : page.strips)
+      strips.push_back(take("K/V pages", capacity_.pages() * strip.bytes));
+    for (size_t i = 0; i < page.layers.size(); ++i) {
+      const auto [group, strip, offset] = page.layers[i];
+      const KvShape& shape = spec_.paged_layers[i];
+      kernels::KvCache cache{strips[strip] + offset, capacity_.pages(), shape.heads, shape.head_width,
+                             capacity_.kv_format};
+      cache.may_round = capacity_.rounds_activations;
+      if (!page.strips[strip].is_uniform) cache.page_stride = page.strips[strip].bytes;
+      layout_.paged_layers.push_back(typed(cache, half_));
+      layout_.layer_groups.push_back(group);
+    }
+  }
+
   void carve_state() {
     const auto carve = [&](std::string_view item, kernels::KvCache cache) {
       cache.data = take(item, sizing_.cache_bytes(cache));
       cache.may_round = capacity_.rounds_activations;
       return typed(cache, half_);
     };
-    for (const KvShape& shape : spec_.paged_layers) {
-      layout_.paged_layers.push_back(
-          carve("K/V pages", {{}, capacity_.pages(), shape.heads, shape.head_width, capacity_.kv_format}));
-    }
+    carve_pages();
     for (const KvShape& shape : spec_.memories) {
       layout_.memories.push_back(carve("encoded windows", cache_for(shape, spec_.memory_tokens, capacity_.requests)));
     }
@@ -193,10 +209,10 @@ class LayoutBuilder {
       step.lookups = take_array<int32_t>(item.of(encoder_.values[node->output]));
     }
     if (capacity_.keeps_images_whole) step.row_ends = take_array<int32_t>(capacity_.step_rows);
-    step.slots = take_array<int32_t>(capacity_.step_rows);
+    step.slots = take_array<int32_t>(capacity_.groups.count() * capacity_.step_rows);
     if (spec_.adapters > 0) step.adapters = take_array<int32_t>(capacity_.step_rows);
     step.block_table = take_array<int32_t>(capacity_.block_table_length());
-    step.sequence_spans = take_array<kernels::AttentionSpan>(capacity_.sequences());
+    step.sequence_spans = take_array<kernels::AttentionSpan>(capacity_.groups.count() * capacity_.sequences());
     step.memory_spans = take_array<kernels::AttentionSpan>(capacity_.requests);
     step.counting_length = capacity_.requests * layout_.pages_per_item * kernels::kPageTokens;
     for (const Value& value : encoder_.values) {

@@ -31,6 +31,7 @@ struct Instruction {
   int64_t first_column = 0;        // Of the encoder's output, if it splices.
   bool sees_whole_images = false;  // An attention, which is given `row_ends` in a step that has image tokens.
   Lookup lookup;                   // What StepTensors::lookups must hold first.
+  int32_t page_group = 0;  // Of a paged layer's ops. A step has slots and spans for each group, one after another.
 };
 
 // The integers that describe a step. All are i32, but for the spans, rules and selections.
@@ -82,6 +83,7 @@ struct DeviceLayout {
   std::vector<MatrixSlot> matrices;
   std::vector<VectorSlot> vectors;
   std::vector<kernels::KvCache> paged_layers;
+  std::vector<int32_t> layer_groups;  // Of each of those.
   std::vector<kernels::KvCache> memories;
   kernels::Rows states;  // A row for each slot, of which each recurrent op has some columns.
   int64_t pages_per_item = 0;

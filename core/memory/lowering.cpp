@@ -219,8 +219,9 @@ class Lowering {
       store.angles = placed_.rows(rotation.inputs[1]);
       store.rotated_queries = attend.queries;
     }
-    if (!node.shares_cache) code.push_back({store});
-    code.push_back({.op = attend, .sees_whole_images = node.sees_whole_images});
+    const int32_t group = node.state >= 0 ? layout_.layer_groups[node.state] : 0;
+    if (!node.shares_cache) code.push_back({.op = store, .page_group = group});
+    code.push_back({.op = attend, .sees_whole_images = node.sees_whole_images, .page_group = group});
   }
 
   // Over consecutive pages, with every token in view.

@@ -20,6 +20,8 @@ constexpr int64_t kBytesPerExpertTensor = 384;  // In that table.
 constexpr int64_t kBytesPerStepRow = 32;
 constexpr int64_t kBytesPerSequence = 640;
 constexpr int64_t kBytesPerBlockTableEntry = sizeof(int32_t);
+constexpr int64_t kBytesPerSlot = sizeof(int32_t);  // These two for each further group of layers.
+constexpr int64_t kBytesPerSpan = sizeof(kernels::AttentionSpan);
 
 // On a GPU, each tile of logits reads the output matrix once.
 constexpr int64_t kGpuTileRows = 128;
@@ -149,6 +151,7 @@ int64_t ModelSizer::bookkeeping_bytes(const Capacity& capacity) const {
   return (std::ssize(spec_.encoder.nodes) + std::ssize(spec_.decoder.nodes)) * kBytesPerNode +
          count_expert_tensors(spec_) * kBytesPerExpertTensor + capacity.sequences() * kBytesPerSequence +
          capacity.step_rows * kBytesPerStepRow + capacity.block_table_length() * kBytesPerBlockTableEntry +
+         (capacity.groups.count() - 1) * (capacity.step_rows * kBytesPerSlot + capacity.sequences() * kBytesPerSpan) +
          Scheduler::memory_bytes(capacity.scheduler_limits());
 }
 

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/memory/joint_planner.hpp"
+#include "core/memory/page_layout.hpp"
 #include "core/support/error.hpp"
 #include "kernels/cpu/cpu_device.hpp"
 #include "kernels/cuda/sizing/cuda_sizing.hpp"
@@ -18,12 +19,7 @@ std::unique_ptr<kernels::Sizing> sizing_for(const Circumstances& circumstances) 
 }
 
 int64_t page_bytes(const ModelSpec& spec, kernels::KvFormat format, const Circumstances& circumstances) {
-  const std::unique_ptr<kernels::Sizing> sizing = sizing_for(circumstances);
-  int64_t bytes = 0;
-  for (const KvShape& shape : spec.paged_layers) {
-    bytes += sizing->cache_bytes({.pages = 1, .heads = shape.heads, .head_width = shape.head_width, .format = format});
-  }
-  return std::max<int64_t>(bytes, 1);
+  return std::max<int64_t>(lay_out_page(spec, page_groups(spec), format, *sizing_for(circumstances)).bytes(), 1);
 }
 
 int64_t given_media_cache_bytes(const ModelSpec& spec, const Settings& settings) {

@@ -4,6 +4,7 @@
 
 #include "core/graph/sequence_state.hpp"
 #include "core/memory/grammar_sizes.hpp"
+#include "core/memory/page_layout.hpp"
 #include "core/memory/prompt_sizes.hpp"
 #include "core/memory/workload.hpp"
 #include "core/settings/gpu_keys.hpp"
@@ -84,8 +85,9 @@ class TextWorkload final : public Workload {
     wanted.waiting_sequences = choices > 0 ? choices : kWaitingSequences;
     wanted.prefix_caching = settings_.prefix_caching;
     wanted.scores_prompts = !only_ || only_->scores_prompt;
+    wanted.groups = page_groups(spec_);
     size_pool(wanted, least_context, range.notices);
-    wanted.step_rows = step_rows(wanted, is_on_gpus() ? kGpuStepRows : kDefaultStepRows);
+    wanted.step_rows = within_given_pool(wanted, step_rows(wanted, usual_step_rows()));
 
     range.least = range.wanted = wanted;
     range.least.requests = std::max<int64_t>(batch, 1);
@@ -139,6 +141,8 @@ class TextWorkload final : public Workload {
   }
   bool rations_states() const { return state_bytes_ > 0 && !settings_.max_num_seqs && spends_budget(); }
 
+  int64_t usual_step_rows() const { return is_on_gpus() ? kGpuStepRows : kDefaultStepRows; }
+  int64_t cheap_step_rows() const { return is_on_gpus() ? kCheapGpuStepRows : kCheapStepRows; }
   int64_t step_rows(const Capacity& wanted, int64_t usual) const {
     const int64_t batch = circumstances_.bench_sequences;
     const int64_t choices = std::max(circumstances_.only_choices, batch);
@@ -149,7 +153,8 @@ class TextWorkload final : public Workload {
 
   void add_raises(Range<Capacity>& range) const {
     const Capacity& wanted = range.wanted;
-    const int64_t cheap_rows = std::min(wanted.step_rows, is_on_gpus() ? kCheapGpuStepRows : kCheapStepRows);
+    const int64_t cheap_rows = std::min(wanted.step_rows, cheap_step_rows());
+    const int64_t large_rows = is_on_gpus() ? within_given_pool(wanted, step_rows(wanted, kLargeGpuStepRows)) : 0;
     const int64_t usual_pages = kLargeGpuBytes / page_bytes(spec_, wanted.kv_format, circumstances_) + 1;
     range.raises = {{Stage::context, &Capacity::step_rows, cheap_rows},
                     {Stage::context, &Capacity::requests, std::min(wanted.requests, cheap_sequences())},
@@ -158,7 +163,7 @@ class TextWorkload final : public Workload {
                     {Stage::context, &Capacity::step_rows, wanted.step_rows},
                     {Stage::caches, &Capacity::pool_pages, std::min(wanted.pool_pages, usual_pages)},
                     {Stage::caches, &Capacity::requests, wanted.requests, kKvBytesPerStateByte},
-                    {Stage::large_steps, &Capacity::step_rows, is_on_gpus() ? step_rows(wanted, kLargeGpuStepRows) : 0},
+                    {Stage::large_steps, &Capacity::step_rows, large_rows},
                     {Stage::rest, &Capacity::pool_pages, wanted.pool_pages}};
   }
 
@@ -204,33 +209,62 @@ class TextWorkload final : public Workload {
         {Stage::caches, &Capacity::snapshots, range.wanted.snapshots, kKvBytesPerStateByte * kSequencesPerSnapshot});
   }
 
-  // A pool that is smaller than the context shortens it.
-  void size_pool(Capacity& wanted, int64_t least_context, std::vector<std::string>& notices) const {
-    const int64_t bytes_per_page = page_bytes(spec_, wanted.kv_format, circumstances_);
-    int64_t pages = std::min(kMaxPages, wanted.block_table_length());
+  // An image whose tokens see each other needs one step, beside a row for each other sequence.
+  int64_t image_step_rows(const Capacity& wanted) const {
+    if (spec_.image.bidirectional == ImageInput::Bidirectional::never || settings_.max_images == 0) return 0;
+    return (only_ ? only_->item_tokens : spec_.image.max_item_tokens) + wanted.requests - 1;
+  }
+
+  // The context that a given pool must hold in steps of so many rows. A benchmark's must hold every sequence's.
+  int64_t check_given_pool(const Capacity& wanted, int64_t bytes, int64_t bytes_per_page, int64_t rows) const {
     const bool holds_all = circumstances_.bench_sequences > 0;
+    const int64_t sequences = holds_all ? wanted.sequences() : 1;
+    const int64_t context = holds_all ? wanted.pages_per_sequence() * kPageTokens
+                                      : settings_.max_model_len.value_or(only_ ? only_->least_tokens() : 2);
+    const int64_t needed_bytes = sequences * wanted.groups.pages_for(context, rows, kPageTokens) * bytes_per_page;
+    if (bytes >= needed_bytes) return context;
+    const int64_t tokens = sequences * wanted.groups.tokens_in(bytes / bytes_per_page / sequences, rows, kPageTokens);
+    throw UsageError(fmt::format("kv-cache-memory-bytes is {}, which holds {} tokens, but {} need {}",
+                                 format_bytes(bytes), tokens, sequences * context, format_bytes(needed_bytes)));
+  }
+
+  // A pool that is smaller than the context shortens it. One that is given shortens the step first.
+  void size_pool(Capacity& wanted, int64_t least_context, std::vector<std::string>& notices) const {
+    const PageGroups& groups = wanted.groups;
+    const int64_t bytes_per_page = page_bytes(spec_, wanted.kv_format, circumstances_);
+    const auto rows_up_to = [&](int64_t most) {
+      return std::max(std::min(step_rows(wanted, usual_step_rows()), most), image_step_rows(wanted));
+    };
+    const int64_t rows = rows_up_to(INT32_MAX);
+    const bool holds_all = circumstances_.bench_sequences > 0;
+    // Only the prefix cache has a use for the pages behind a window.
+    const int64_t kept_rows = wanted.prefix_caching && !only_ && !holds_all ? std::max(wanted.context, rows) : rows;
+    int64_t pages = std::min(kMaxPages, wanted.sequences() * groups.pages_for(wanted.context, kept_rows, kPageTokens));
+    int64_t context = wanted.context;
     const char* reason = "";
     if (const std::optional<int64_t> given = given_pool_bytes(settings_, is_on_gpus())) {
       pages = std::min(kMaxPages, *given / bytes_per_page);
-      const int64_t needed = holds_all ? wanted.block_table_length() * kPageTokens
-                                       : settings_.max_model_len.value_or(only_ ? only_->least_tokens() : 2);
-      if (pages * kPageTokens < needed) {
-        throw UsageError(fmt::format("kv-cache-memory-bytes is {}, which holds {} tokens, but {} need {}",
-                                     format_bytes(*given), pages * kPageTokens, needed,
-                                     format_bytes(divide_up(needed, kPageTokens) * bytes_per_page)));
-      }
+      context = check_given_pool(wanted, *given, bytes_per_page, holds_all ? rows : rows_up_to(kLeastStepRows));
+      context = std::max(context, groups.tokens_in(pages, rows_up_to(cheap_step_rows()), kPageTokens));
       reason = "to fit kv-cache-memory-bytes";
     } else if (!holds_all && !spends_budget()) {
-      pages = std::min(pages, std::max(modest_pool_bytes() / bytes_per_page,
-                                       divide_up(std::max(kModestPoolTokens, least_context), kPageTokens)));
+      pages =
+          std::min(pages, std::max(modest_pool_bytes() / bytes_per_page,
+                                   groups.pages_for(std::max(kModestPoolTokens, least_context), rows, kPageTokens)));
+      context = groups.tokens_in(pages, rows, kPageTokens);
       reason = is_on_gpus() ? "to keep the KV cache modest; set it, or gpu-memory, for more"
                             : "to keep the KV cache modest; set it, or host-memory, for more";
     }
     wanted.pool_pages = pages;
-    if (pages * kPageTokens >= wanted.context) return;
-    notices.push_back(
-        fmt::format("max-model-len lowered from {} to {} {}", wanted.context, pages * kPageTokens, reason));
-    wanted.context = pages * kPageTokens;
+    if (context >= wanted.context) return;
+    notices.push_back(fmt::format("max-model-len lowered from {} to {} {}", wanted.context, context, reason));
+    wanted.context = context;
+  }
+
+  // A step takes pages beyond a window, and a given pool may have too few.
+  int64_t within_given_pool(const Capacity& wanted, int64_t rows) const {
+    if (!given_pool_bytes(settings_, is_on_gpus())) return rows;
+    return std::min(rows, wanted.groups.rows_in(wanted.pool_pages, wanted.context, kPageTokens));
   }
 
   const ModelSpec& spec_;

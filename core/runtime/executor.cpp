@@ -91,7 +91,9 @@ void Executor::copy_states(std::span<const StateCopy> copies) {
 
 void Executor::decode(std::span<const PageCopy> copies, std::span<const ChunkInput> chunks) {
   for (const PageCopy& copy : copies) {
-    for (const kernels::KvCache& cache : layout_.paged_layers) run(kernels::CopyPage{cache, copy.from, copy.to});
+    for (size_t i = 0; i < layout_.paged_layers.size(); ++i) {
+      if (layout_.layer_groups[i] == copy.group) run(kernels::CopyPage{layout_.paged_layers[i], copy.from, copy.to});
+    }
   }
   const CudaGraphs::Step* captured = graphs_.find(chunks);
   tables_.fill(chunks);

@@ -95,6 +95,7 @@ void StepLoop::decode(const Step& step, double slice_seconds) {
     ChunkInput& input = inputs_.emplace_back(requests_.input_of(chunk));
     input.is_long = scheduler_.is_long(chunk.sequence);
     input.pages = scheduler_.pages(chunk.sequence);
+    input.sliding = scheduler_.sliding_pages(chunk.sequence);
     input.state_slot = scheduler_.state_slot(chunk);
     if (scheduler_.is_at_end(chunk)) input.last_selection = sampler_.selection_of(chunk.sequence);
     touch(chunk.request);

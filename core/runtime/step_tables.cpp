@@ -26,6 +26,20 @@ GridPosition grid_position(const ChunkInput& input, int32_t position) {
   return input.images != nullptr ? input.images->grid_position(position) : GridPosition{position, position, position};
 }
 
+// Lengthens each of the equal runs that a list is made of.
+template <class Item>
+void pad_runs(std::vector<Item>& list, int64_t runs, int64_t length, const Item& padding) {
+  const int64_t filled = std::ssize(list) / runs;
+  if (filled == length) return;
+  list.resize(runs * length);
+  for (int64_t run = runs - 1; run >= 0; --run) {
+    const auto from = list.begin() + run * filled;
+    const auto to = list.begin() + run * length;
+    if (run > 0) std::copy_backward(from, from + filled, to + filled);
+    std::fill(to + filled, to + length, padding);
+  }
+}
+
 }  // namespace
 
 StepTables::StepTables(const ModelSpec& spec, const Capacity& capacity, const DeviceLayout& layout)
@@ -33,11 +47,11 @@ StepTables::StepTables(const ModelSpec& spec, const Capacity& capacity, const De
   if (spec.takes(InputKind::image)) grid_.reserve(capacity.step_rows);
   tokens_.reserve(capacity.step_rows);
   positions_.reserve(capacity.step_rows);
-  slots_.reserve(capacity.step_rows);
+  slots_.reserve(capacity.groups.count() * capacity.step_rows);
   if (spec.adapters > 0) adapters_.reserve(capacity.step_rows);
   if (capacity.keeps_images_whole) row_ends_.reserve(capacity.step_rows);
   block_table_.reserve(capacity.block_table_length());
-  sequence_spans_.reserve(capacity.sequences());
+  sequence_spans_.reserve(capacity.groups.count() * capacity.sequences());
   if (capacity.has_states) state_slots_.reserve(capacity.sequences());
   memory_spans_.reserve(capacity.requests);
 }
@@ -52,16 +66,14 @@ void StepTables::fill(std::span<const ChunkInput> chunks) {
     const Chunk& chunk = input.chunk;
     const auto first_row = static_cast<int32_t>(tokens_.size());
     const int32_t end = chunk.first_position + chunk.rows;
-    sequence_spans_.push_back({first_row, chunk.rows, end, static_cast<int32_t>(block_table_.size())});
+    add_pages(input, first_row, 0);
     if (capacity_.has_states) state_slots_.push_back(input.state_slot);
-    block_table_.insert(block_table_.end(), input.pages.begin(), input.pages.begin() + divide_up(end, kPageTokens));
     for (const int32_t token : input.tokens) tokens_.push_back(token < 0 ? spec_.image.stand_in : token);
     if (spec_.adapters > 0) adapters_.resize(tokens_.size(), input.adapter);
     if (input.last_selection) tokens_.back() = kernels::selected_token(*input.last_selection);
     for (int32_t position = chunk.first_position; position < end; ++position) {
       positions_.push_back(input.is_long ? position + kernels::kLongSequence : position);
       if (spec_.takes(InputKind::image)) grid_.push_back(grid_position(input, position));
-      slots_.push_back(input.pages[position / kPageTokens] * kPageTokens + position % kPageTokens);
     }
     if (layout_.memories.empty()) continue;
     // The beams of a request share a span, so that its encoded item is read once.
@@ -75,7 +87,30 @@ void StepTables::fill(std::span<const ChunkInput> chunks) {
   }
   sequence_bounds_ = bounds_of(sequence_spans_);
   memory_bounds_ = bounds_of(memory_spans_);
+  for (int32_t group = 1; group < capacity_.groups.count(); ++group) {
+    for (size_t i = 0; i < chunks.size(); ++i) add_pages(chunks[i], first_row(i), group);
+  }
   if (capacity_.keeps_images_whole) find_row_ends(chunks);
+}
+
+// The block table has no entries for the places behind a window, which no row reads.
+void StepTables::add_pages(const ChunkInput& input, int32_t first_row, int32_t group) {
+  const PageGroups& groups = capacity_.groups;
+  const bool slides = group >= groups.full;
+  const std::span<const PageId> pages = slides ? input.sliding.pages : input.pages;
+  const int32_t first_place = slides ? input.sliding.first_place : 0;
+  const int64_t stride = slides ? groups.sliding : groups.full;
+  const int32_t column = slides ? group - groups.full : group;
+
+  const Chunk& chunk = input.chunk;
+  const int32_t end = chunk.first_position + chunk.rows;
+  const int32_t origin = static_cast<int32_t>(block_table_.size()) - first_place;
+  sequence_spans_.push_back({first_row, chunk.rows, end, origin});
+  const int64_t places = divide_up(end, kPageTokens) - first_place;
+  for (int64_t place = 0; place < places; ++place) block_table_.push_back(pages[place * stride + column]);
+  for (int32_t position = chunk.first_position; position < end; ++position) {
+    slots_.push_back(block_table_[origin + position / kPageTokens] * kPageTokens + position % kPageTokens);
+  }
 }
 
 void StepTables::find_row_ends(std::span<const ChunkInput> chunks) {
@@ -102,9 +137,9 @@ void StepTables::pad(int64_t rows) {
   tokens_.resize(rows);
   positions_.resize(rows);
   if (spec_.takes(InputKind::image)) grid_.resize(rows);
-  slots_.resize(rows, kNoSlot);
+  pad_runs(slots_, capacity_.groups.count(), rows, kNoSlot);
   if (spec_.adapters > 0) adapters_.resize(rows);
-  sequence_spans_.resize(rows, no_rows);
+  pad_runs(sequence_spans_, capacity_.groups.count(), rows, no_rows);
   if (!layout_.memories.empty()) memory_spans_.resize(std::min(rows, capacity_.requests), no_rows);
   sequence_bounds_ = {1, capacity_.context};
   memory_bounds_ = {std::min(rows, capacity_.beams), spec_.memory_tokens};
@@ -131,12 +166,17 @@ kernels::Op StepTables::fit(const Instruction& instruction) const {
   kernels::Op op = instruction.op;
   shrink(op, rows());
   if (auto* attention = std::get_if<kernels::Attention>(&op)) {
-    attention->span_count = std::ssize(instruction.on_memory ? memory_spans_ : sequence_spans_);
+    attention->span_count = instruction.on_memory ? std::ssize(memory_spans_) : span_count();
+    attention->spans =
+        attention->spans + instruction.page_group * span_count() * int64_t{sizeof(kernels::AttentionSpan)};
     attention->bounds = instruction.on_memory ? memory_bounds_ : sequence_bounds_;
     if (instruction.sees_whole_images && !row_ends_.empty()) attention->row_ends = layout_.step.row_ends;
   }
-  if (auto* conv = std::get_if<kernels::CausalConv>(&op)) conv->states.span_count = std::ssize(sequence_spans_);
-  if (auto* delta = std::get_if<kernels::GatedDelta>(&op)) delta->states.span_count = std::ssize(sequence_spans_);
+  if (auto* store = std::get_if<kernels::StoreKv>(&op)) {
+    store->slots = store->slots + instruction.page_group * rows() * int64_t{sizeof(int32_t)};
+  }
+  if (auto* conv = std::get_if<kernels::CausalConv>(&op)) conv->states.span_count = span_count();
+  if (auto* delta = std::get_if<kernels::GatedDelta>(&op)) delta->states.span_count = span_count();
   return op;
 }
 

@@ -19,7 +19,7 @@ class PromptImages;
 struct ChunkInput {
   Chunk chunk;
   std::span<const int32_t> tokens;  // One for each row.
-  std::span<const PageId> pages;
+  std::span<const PageId> pages;    // Of the full groups, as [place][group].
   bool keep_attention = false;
   bool is_long = false;                  // Its sequence is past ModelSpec::short_context.
   const PromptImages* images = nullptr;  // Its tokens then have their marks.
@@ -30,6 +30,7 @@ struct ChunkInput {
   SlotId state_slot = 0;
   int32_t adapter = 0;               // Counted from 1.
   kernels::TokenRange audio_tokens;  // The positions that spliced audio fills.
+  SlidingPages sliding;
 };
 
 // After construction, nothing here allocates.
@@ -54,6 +55,8 @@ class StepTables {
   kernels::Op fit(const Instruction& instruction) const;
 
  private:
+  void add_pages(const ChunkInput& input, int32_t first_row, int32_t group);
+  int64_t span_count() const { return std::ssize(sequence_spans_) / capacity_.groups.count(); }
   void find_row_ends(std::span<const ChunkInput> chunks);
 
   const ModelSpec& spec_;
@@ -62,12 +65,12 @@ class StepTables {
   std::vector<int32_t> tokens_;
   std::vector<int32_t> positions_;
   std::vector<GridPosition> grid_;
-  std::vector<int32_t> slots_;
+  std::vector<int32_t> slots_;  // [group][row]
   std::vector<int32_t> adapters_;
   std::vector<int32_t> row_ends_;  // Empty unless a row sees later ones.
   std::vector<int32_t> block_table_;
   std::vector<SlotId> state_slots_;
-  std::vector<kernels::AttentionSpan> sequence_spans_;
+  std::vector<kernels::AttentionSpan> sequence_spans_;  // [group][chunk]
   std::vector<kernels::AttentionSpan> memory_spans_;
   kernels::SpanBounds sequence_bounds_;
   kernels::SpanBounds memory_bounds_;

@@ -28,13 +28,15 @@ void encode_items(const ModelSpec& spec, const Capacity& capacity, const HostLay
 // The sequences are all alike, so they share their pages.
 void decode(const Capacity& capacity, int64_t rows, Executor& executor) {
   const std::vector<int32_t> tokens(std::min(rows, capacity.context));
-  std::vector<PageId> pages(capacity.pages_per_sequence());
+  const int64_t places = divide_up(std::ssize(tokens), kernels::kPageTokens);
+  std::vector<PageId> pages(places * capacity.groups.count());
   std::iota(pages.begin(), pages.end(), 0);
   std::vector<ChunkInput> chunks;
   for (SequenceId sequence = 0; sequence < capacity.sequences() && rows > 0; ++sequence) {
     const auto length = static_cast<int32_t>(std::min(rows, capacity.context));
     const auto request = static_cast<RequestId>(sequence / capacity.beams);
     chunks.push_back({{request, sequence, 0, length}, std::span(tokens).first(length), pages, capacity.alignment > 0});
+    chunks.back().sliding.pages = std::span(pages).last(places * capacity.groups.sliding);
     chunks.back().state_slot = sequence;
     rows -= length;
   }

@@ -1,1 +1,2 @@
 plimsoll_library(schedule plimsoll_support)
+target_link_libraries(plimsoll_schedule PRIVATE PkgConfig::sodium)

@@ -87,7 +87,7 @@ BlockId PagePool::give_spare_block() {
 
 PageId PagePool::next_to_evict() const {
   PLIMSOLL_CHECK(cached_pages() > 0);
-  const bool takes_low = ring_pages_[ring_of(Worth::low)] > ring_pages_[ring_of(Worth::high)];
+  const bool takes_low = 3 * ring_pages_[ring_of(Worth::low)] > ring_pages_[ring_of(Worth::high)];
   return pages_[head_of(takes_low ? Worth::low : Worth::high)].next;
 }
 

@@ -39,7 +39,7 @@ class PagePool final : BlockPool::Member {
   // Every page's number is below this.
   int32_t page_ids() const { return static_cast<int32_t>(pages_.size() - kRings); }
 
-  // An empty page; or else the oldest of low worth, while those are over half of the cached ones; or else the oldest.
+  // An empty page; or else the oldest of low worth, while those are over a quarter of the cached; or else the oldest.
   // What others have cached for longer goes first. The caller forgets what the page held.
   PageId take();
   // Of a page that is held or cached.

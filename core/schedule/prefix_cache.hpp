@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "core/schedule/page_pool.hpp"
@@ -9,41 +11,40 @@ namespace plimsoll {
 
 inline constexpr PageId kNoPage = -1;
 
-// The page before a page; or, for a first page, the root of its scope. Scopes share nothing.
-using Parent = int64_t;
-constexpr Parent root_of(uint64_t cache_scope) { return -1 - static_cast<Parent>(cache_scope >> 1U); }
+// Names a scope and the whole pages of tokens that follow it. It is a chain of BLAKE2b digests, so that nobody can
+// craft a prompt that is taken for another's.
+using PrefixDigest = std::array<uint64_t, 2>;
+// Of no tokens. Scopes share nothing.
+constexpr PrefixDigest root_of(uint64_t cache_scope) { return {cache_scope, 0}; }
+PrefixDigest next_digest(const PrefixDigest& prefix, std::span<const int32_t> page);
 
-// Finds a full page by its tokens and its parent. Both are compared in full, so a match is exact as long as no page is
-// forgotten before its children.
+// Finds a full page by the prefix that it ends and by its group of layers. Pages may be forgotten in any order.
 class PrefixCache {
  public:
-  static int64_t memory_bytes(int64_t pages, int64_t page_tokens);
+  static int64_t memory_bytes(int64_t pages);
 
   // With no pages, it finds nothing.
-  PrefixCache(int32_t pages, int32_t page_tokens);
+  explicit PrefixCache(int32_t pages);
 
-  // Notes the tokens of a page that is not in the cache.
-  void label(PageId page, const int32_t* tokens);
-  // Enters a labelled page and returns it; or returns its equal, if that is here already.
-  PageId enter(Parent parent, PageId page);
+  // Enters a page that is not in the cache and returns it; or returns its equal, if that is here already.
+  PageId enter(const PrefixDigest& prefix, int32_t group, PageId page);
   void forget(PageId page);
 
-  PageId find(Parent parent, const int32_t* tokens) const;
-  bool contains(PageId page) const { return !entries_.empty() && entries_[page].is_present; }
+  PageId find(const PrefixDigest& prefix, int32_t group) const;
+  bool contains(PageId page) const { return !entries_.empty() && entries_[page].group != kAbsent; }
 
  private:
+  static constexpr int32_t kAbsent = -1;
+
   struct Entry {
-    Parent parent = kNoPage;
+    PrefixDigest prefix{};
+    int32_t group = kAbsent;
     PageId next_in_bucket = kNoPage;
-    bool is_present = false;
   };
 
-  const int32_t* tokens_of(PageId page) const { return &tokens_[page * page_tokens_]; }
-  size_t bucket_of(Parent parent, const int32_t* tokens) const;
+  size_t bucket_of(const PrefixDigest& prefix, int32_t group) const { return (prefix[0] + group) % buckets_.size(); }
 
-  int64_t page_tokens_;
   std::vector<Entry> entries_;
-  std::vector<int32_t> tokens_;
   std::vector<PageId> buckets_;
 };
 

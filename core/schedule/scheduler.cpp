@@ -12,9 +12,11 @@ constexpr int64_t kAllocatorBytes = 18 * (4 * kKiB);
 
 BlockTables::Limits table_limits(const SchedulerLimits& limits) {
   return {.tables = limits.running,
-          .table_pages = static_cast<int32_t>(divide_up(limits.context, limits.page_tokens)),
+          .context = limits.context,
+          .step_rows = limits.step_rows,
           .pages = limits.pages,
           .page_tokens = limits.page_tokens,
+          .groups = limits.groups,
           .caching = limits.prefix_caching,
           .state_slots = limits.state_slots};
 }
@@ -38,7 +40,8 @@ int32_t pop(std::vector<int32_t>& ids) {
 int64_t Scheduler::memory_bytes(const SchedulerLimits& limits) {
   return limits.requests * int64_t{sizeof(Request) + sizeof(RequestId)} +
          limits.sequences * int64_t{sizeof(Sequence) + sizeof(SequenceId)} +
-         limits.running * int64_t{sizeof(SequenceId) + sizeof(Chunk) + sizeof(PageCopy)} +
+         limits.running *
+             (int64_t{sizeof(SequenceId) + sizeof(Chunk)} + limits.groups.count() * int64_t{sizeof(PageCopy)}) +
          RankQueue::memory_bytes(limits.sequences) + RankQueue::memory_bytes(limits.requests) +
          BlockTables::memory_bytes(table_limits(limits)) + kAllocatorBytes;
 }
@@ -52,9 +55,9 @@ Scheduler::Scheduler(const SchedulerLimits& limits)
       free_sequences_(stack_of_ids(limits.sequences)),
       waiting_(limits.sequences),
       encoding_(limits.requests) {
-  PLIMSOLL_CHECK(limits.running >= 1 && limits.step_rows >= 1 && limits.pages >= table_limits(limits).table_pages);
+  PLIMSOLL_CHECK(limits.running >= 1 && limits.step_rows >= 1);
   running_.reserve(limits.running);
-  step_.copies.reserve(limits.running);
+  step_.copies.reserve(int64_t{limits.running} * limits.groups.count());
   if (has_states()) step_.state_copies.reserve(limits.running);
   step_.chunks.reserve(limits.running);
 }
@@ -144,6 +147,11 @@ std::span<const PageId> Scheduler::pages(SequenceId sequence) const {
   return table == kNone ? std::span<const PageId>() : tables_.pages(table);
 }
 
+SlidingPages Scheduler::sliding_pages(SequenceId sequence) const {
+  const TableId table = sequences_[sequence].table;
+  return table == kNone ? SlidingPages() : tables_.sliding_pages(table);
+}
+
 template <class Predicate>
 SequenceId Scheduler::last_running(Predicate predicate) const {
   const auto found =
@@ -204,7 +212,10 @@ const Step& Scheduler::next_step(int32_t max_prefill_rows) {
 const Step& Scheduler::next_decoder_step(int32_t max_prefill_rows) {
   clear_step();
   ++encoder_round_;
-  for (const SequenceId id : running_) tables_.publish(sequences_[id].table);
+  for (const SequenceId id : running_) {
+    tables_.publish(sequences_[id].table);
+    tables_.slide(sequences_[id].table);
+  }
   const auto has_outgrown_keys = [&](const Sequence& each) { return each.is_long != is_past_short_context(each); };
   for (SequenceId id = last_running(has_outgrown_keys); id != kNone; id = last_running(has_outgrown_keys)) {
     stop(id);
@@ -292,8 +303,9 @@ bool Scheduler::make_way_for(const Sequence& sequence) {
     int64_t yielded_pages = 0;
     for (const SequenceId id : running_) {
       const Sequence& other = sequences_[id];
-      const int64_t needed = is_paused(other) ? std::ssize(pages(id)) : pages_soon_needed(other);
-      missing_pages += needed - std::ssize(pages(id));
+      const int64_t held = tables_.page_count(other.table);
+      const int64_t needed = is_paused(other) ? held : std::max(held, pages_soon_needed(other));
+      missing_pages += needed - held;
       if (gives_way(other, sequence)) yielded_pages += needed;
     }
     if (missing_pages <= 0 && tables_.can_open()) return true;
@@ -351,7 +363,7 @@ int32_t Scheduler::add_chunk(SequenceId id, int32_t room) {
     step_.prefill_rows += rows;
   }
   step_.chunks.push_back({sequence.request, id, tables_.filled_tokens(sequence.table), rows});
-  if (const auto copy = tables_.extend(sequence.table, rows, sequence.tokens)) step_.copies.push_back(*copy);
+  tables_.extend(sequence.table, rows, sequence.tokens, step_.copies);
   if (const auto copy = has_states() ? tables_.prepare_state(sequence.table) : std::nullopt) {
     step_.state_copies.push_back(*copy);
   }
@@ -394,13 +406,14 @@ int32_t Scheduler::one_token_rows_after(const Sequence& sequence) const {
   }));
 }
 
-// For the tokens that it has, and one page to grow in.
+// For the tokens that it has, and one page to grow in; or in a sliding group, for its window and its next chunk.
 int64_t Scheduler::pages_soon_needed(const Sequence& sequence) const {
-  return divide_up(std::min<int64_t>(int64_t{sequence.length} + limits_.page_tokens, limits_.context),
-                   limits_.page_tokens);
+  const int64_t tokens = std::min<int64_t>(int64_t{sequence.length} + limits_.page_tokens, limits_.context);
+  const int32_t rows = sequence.table == kNone ? sequence.length : rows_left(sequence);
+  return limits_.groups.pages_for(tokens, std::clamp(rows, 1, limits_.step_rows), limits_.page_tokens);
 }
 
-Parent Scheduler::root_for(const Sequence& sequence) const {
+PrefixDigest Scheduler::root_for(const Sequence& sequence) const {
   const uint64_t scope = cache_scope(sequence.request);
   return root_of(is_past_short_context(sequence) ? ~scope : scope);
 }

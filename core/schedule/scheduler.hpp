@@ -97,8 +97,9 @@ class Scheduler {
   // Whether a running sequence is past the short context.
   bool is_long(SequenceId sequence) const { return sequences_[sequence].is_long; }
 
-  // None while it waits.
+  // Of the full groups, as [place][group], and of the sliding ones. None while it waits.
   std::span<const PageId> pages(SequenceId sequence) const;
+  SlidingPages sliding_pages(SequenceId sequence) const;
   // Where a chunk of the step in hand reads and writes its state. One at position 0 starts from zeros.
   SlotId state_slot(const Chunk& chunk) const {
     return has_states() ? tables_.state_slot(sequences_[chunk.sequence].table) : 0;
@@ -165,7 +166,7 @@ class Scheduler {
   bool is_past_short_context(const Sequence& sequence) const {
     return limits_.short_context > 0 && sequence.length > limits_.short_context;
   }
-  Parent root_for(const Sequence& sequence) const;
+  PrefixDigest root_for(const Sequence& sequence) const;
   static std::span<const int32_t> reusable_tokens(const Sequence& sequence);
   bool has_states() const { return limits_.state_slots > 0; }
   bool is_paused(const Sequence& sequence) const { return requests_[sequence.request].is_paused; }

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "core/schedule/page_groups.hpp"
+
 namespace plimsoll {
 
 struct SchedulerLimits {
@@ -10,7 +12,7 @@ struct SchedulerLimits {
   int32_t running = 0;    // Sequences that hold pages at once.
   int32_t step_rows = 0;
   int32_t context = 0;
-  int32_t pages = 0;  // At least those of one context.
+  int32_t pages = 0;  // At least those of one context, and with sliding groups, of one step.
   int32_t page_tokens = 0;
   bool keeps_images_whole = false;  // No chunk ends inside a run of equal negative tokens. Each fits in a step.
   bool prefix_caching = false;
@@ -18,6 +20,7 @@ struct SchedulerLimits {
   // and the prefix cache keeps the two kinds apart.
   int32_t short_context = 0;
   int32_t state_slots = 0;  // If the model has state for each sequence: `running`, and more for snapshots.
+  PageGroups groups;
 };
 
 }  // namespace plimsoll
