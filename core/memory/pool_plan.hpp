@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <vector>
 
@@ -13,13 +14,16 @@ struct PoolPlan {
   };
 
   int64_t bytes() const { return blocks * block_bytes; }
+  Share share_of(size_t model) const { return models.empty() ? Share() : models[model]; }
 
   int64_t blocks = 0;  // 0: there is no pool.
   int64_t block_bytes = 0;
   std::vector<Share> models;  // For each one, if there is a pool.
   Share media;
-  int64_t media_headroom_bytes = 0;  // See MediaCache::Lending.
-  int64_t table_bytes = 0;           // On the host, beyond what the members would have by themselves.
+  int64_t media_headroom_bytes = 0;  // See MediaCache.
+  // Beyond the members' own lines.
+  int64_t rounding_bytes = 0;  // On the device.
+  int64_t table_bytes = 0;     // On the host.
 };
 
 }  // namespace plimsoll
