@@ -310,7 +310,7 @@ sdk::Action Transcriber::probe_caption(int32_t opener) {
 sdk::Action Transcriber::retry_or_accept() {
   if (!is_good(best_) && falls_back_ && temperature() <= kLastTemperature) return attempt();
   cut_ = best_.cut(window_end_);
-  if (const auto pause = split_for_missed_sound(best_, cut_, activity_)) return split_at(*pause);
+  if (const auto pause = split_for_missed_sound(best_, cut_, activity_, pace_)) return split_at(*pause);
   cut_ = cut_before_missed_sound(best_, cut_, activity_, is_split_);
   if (best_.text().empty()) return on_invention();
   survey_ = language_is_given_
@@ -324,6 +324,7 @@ sdk::Action Transcriber::survey_or_accept() {
   if (const std::optional<int32_t> pause = survey_.split(activity_)) return split_at(*pause);
   next_segment_ = 0;
   has_transcribed_ = true;
+  pace_ = pace_after(best_.segments().first(cut_.kept_segments), activity_, pace_);
   latest_language_ = language_token_;
   if (first_language_ < 0) first_language_ = language_token_;
   return times_words_ ? align_text() : emit_or_move_on();

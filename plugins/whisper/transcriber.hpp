@@ -97,6 +97,7 @@ class Transcriber {
   int32_t first_language_ = -1;
   int32_t latest_language_ = -1;
   bool has_transcribed_ = false;
+  float pace_ = 0;  // Of the latest speech.
 
   // The window.
   int64_t first_sample_ = 0;

@@ -52,9 +52,11 @@ Hypothesis hypothesis_of(const std::vector<Said>& segments) {
   return {kSpecial, {.tokens = tokens.data(), .logprobs = logprobs.data(), .count = tokens.size(), .stopped = 1}, 1500};
 }
 
-std::optional<int32_t> split(const std::vector<Said>& segments, const std::vector<Sound>& sounds) {
+std::optional<int32_t> split(const std::vector<Said>& segments, const std::vector<Sound>& sounds,
+                             float pace_before = 0) {
   const Hypothesis hypothesis = hypothesis_of(segments);
-  return split_for_missed_sound(hypothesis, hypothesis.cut(WindowEnd::of_the_recording), activity_of(sounds));
+  return split_for_missed_sound(hypothesis, hypothesis.cut(WindowEnd::of_the_recording), activity_of(sounds),
+                                pace_before);
 }
 
 TEST(Coverage, TextThatAccountsForTheSoundStands) {
@@ -67,6 +69,14 @@ TEST(Coverage, SoundAfterBetweenOrInsideSegmentsIsDecodedAgainFromAPause) {
   EXPECT_EQ(split({{0, 5, 20}, {13, 20, 28}}, three), ticks(6.5));
   EXPECT_EQ(split({{0, 20, 20}}, three), ticks(6.5));
   EXPECT_EQ(split({{0, 12, 36}}, three), ticks(12.5));
+}
+
+TEST(Coverage, TextAtHalfThePaceOfTheSpeechBeforeIsDecodedAgainButASlowSpeakerIsNot) {
+  const std::vector<Sound> twice{{0, 2.4}, {3.4, 5.8}};
+  EXPECT_EQ(split({{0, 5.8, 11}}, twice), std::nullopt);
+  EXPECT_EQ(split({{0, 5.8, 11}}, twice, 0.4F * kTicksPerSecond), std::nullopt);
+  EXPECT_EQ(split({{0, 5.8, 11}}, twice, 0.2F * kTicksPerSecond), ticks(2.9));
+  EXPECT_EQ(split({{0, 2.4, 11}, {3.4, 9.2, 11}}, {{0, 2.4}, {3.4, 5.8}, {6.8, 9.2}}), ticks(6.3));
 }
 
 TEST(Coverage, SoundThatNoPausePartsIsDecodedAgainFromTheLastTimestamp) {
