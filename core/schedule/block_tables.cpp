@@ -194,6 +194,23 @@ void BlockTables::extend(TableId id, int32_t count, const int32_t* tokens, std::
   table.tokens = limits_.caching ? tokens : nullptr;
 }
 
+int32_t BlockTables::reserve(TableId id, int32_t count) {
+  const auto lock = pool_.keep_free_pages();
+  count = static_cast<int32_t>(std::min<int64_t>(count, room_tokens(id)));
+  grow(tables_[id], filled_tokens(id) + count);
+  return count;
+}
+
+void BlockTables::accept(TableId id, int32_t count) {
+  Table& table = tables_[id];
+  table.filled_tokens += count;
+  const int64_t places = divide_up(table.filled_tokens, limits_.page_tokens);
+  PLIMSOLL_CHECK(places <= table.places);
+  for (; table.places > places; --table.places) {
+    for (int32_t group = 0; group < limits_.groups.count(); ++group) release_page(entry(table, table.places - 1, group));
+  }
+}
+
 void BlockTables::publish(TableId id) {
   Table& table = tables_[id];
   if (table.tokens == nullptr) return;

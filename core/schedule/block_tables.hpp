@@ -61,6 +61,11 @@ class BlockTables {
   // Makes places for `count` more tokens, which are the table's alone once the copies that it adds are made. `tokens`
   // are all of the sequence's. If they are null, they must be so from then on, in the table's forks too.
   void extend(TableId id, int32_t count, const int32_t* tokens, std::vector<PageCopy>& copies);
+  // After `extend`: makes places for up to `count` tokens past the filled ones, out of the free pages, and returns for
+  // how many. The cache never sees them. Nothing but `accept` or `close` may change the table next.
+  int32_t reserve(TableId id, int32_t count);
+  // The first `count` of those are filled, and the places of the rest go back.
+  void accept(TableId id, int32_t count);
   // Enters the pages that have been filled in the cache, or swaps them for their equals there. They, and their
   // tokens, must have been written by now. `fork` and `close` do this too.
   void publish(TableId id);

@@ -233,12 +233,30 @@ const Step& Scheduler::next_decoder_step(int32_t max_prefill_rows) {
   return step_;
 }
 
+int32_t Scheduler::add_draft_rows(size_t chunk, int32_t rows) {
+  Chunk& drafted = step_.chunks[chunk];
+  PLIMSOLL_CHECK(is_at_end(drafted) && drafted.draft_rows == 0 && !has_states());
+  const Sequence& sequence = sequences_[drafted.sequence];
+  // A row past the short context would need other keys for all those before it.
+  const bool stays_short = limits_.short_context > 0 && !sequence.is_long;
+  const int32_t longest = stays_short ? std::min(limits_.short_context, limits_.context) : limits_.context;
+  drafted.draft_rows = tables_.reserve(sequence.table, std::min(rows, longest - sequence.length));
+  drafted.rows += drafted.draft_rows;
+  step_.draft_rows += drafted.draft_rows;
+  return drafted.draft_rows;
+}
+
+void Scheduler::accept_draft_rows(SequenceId sequence, int32_t rows) {
+  sequences_[sequence].length += rows;
+  tables_.accept(sequences_[sequence].table, rows);
+}
+
 void Scheduler::clear_step() {
   step_.encode.reset();
   step_.copies.clear();
   step_.state_copies.clear();
   step_.chunks.clear();
-  step_.prefill_rows = 0;
+  step_.prefill_rows = step_.draft_rows = 0;
 }
 
 std::optional<RequestId> Scheduler::take_encoder_turn() {

@@ -34,6 +34,7 @@ struct Chunk {
   SequenceId sequence = 0;
   int32_t first_position = 0;
   int32_t rows = 0;
+  int32_t draft_rows = 0;  // So many of the last are for guesses at tokens that the sequence does not have yet.
 };
 
 // One request's turn at the encoder; or the decoder on some chunks, after the copies; or, with neither, nothing to do.
@@ -45,6 +46,7 @@ struct Step {
   std::vector<StateCopy> state_copies;  // The same.
   std::vector<Chunk> chunks;
   int32_t prefill_rows = 0;  // Of sequences that had more than one row to go.
+  int32_t draft_rows = 0;
 };
 
 // After construction, nothing here allocates.
@@ -88,10 +90,17 @@ class Scheduler {
   // The same, but never a turn at the encoder.
   const Step& next_decoder_step(int32_t max_prefill_rows);
 
+  // Lengthens a chunk of the step in hand that has its sequence's last row, and returns by how many rows. The caller
+  // keeps the step within its limit. It takes only free pages, so it preempts nobody.
+  int32_t add_draft_rows(size_t chunk, int32_t rows);
+  // Once the step has run, and before the sequence is scheduled, forked or appended to: it has the tokens of the first
+  // so many of those rows. The rest leave no trace.
+  void accept_draft_rows(SequenceId sequence, int32_t rows);
+
   // For a chunk of the step in hand: whether its sequence has not been released since, and whether it has its last row.
   bool is_open(const Chunk& chunk) const { return sequences_[chunk.sequence].request == chunk.request; }
   bool is_at_end(const Chunk& chunk) const {
-    return chunk.first_position + chunk.rows == sequences_[chunk.sequence].length;
+    return chunk.first_position + chunk.rows - chunk.draft_rows == sequences_[chunk.sequence].length;
   }
 
   // Whether a running sequence is past the short context.
