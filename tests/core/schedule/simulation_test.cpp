@@ -1,6 +1,6 @@
 // Plays seeded traffic against the scheduler. In place of keys and values, a page holds for each token a digest of the
 // sequence up to it, so a row that reads the right token behind the wrong prefix is caught too. A slot of
-// recurrent state holds the digest of the last token that went through it.
+// recurrent state holds the digest of the last token that went through it. Each group of layers has other digests.
 #include <gtest/gtest.h>
 
 #include <algorithm>
@@ -28,11 +28,14 @@ struct Tally {
   int64_t cached_tokens = 0;
   int64_t preemptions = 0;
   int64_t state_copies = 0;
+  int64_t slid_chunks = 0;
+  int64_t reuses_past_window = 0;
 };
 
 class Simulation {
  public:
-  Simulation(unsigned seed, bool has_states, Tally& tally) : random_(seed), tally_(tally), has_states_(has_states) {}
+  Simulation(unsigned seed, bool has_states, Tally& tally, bool has_windows = false)
+      : random_(seed), tally_(tally), has_states_(has_states), has_windows_(has_windows) {}
 
   void run(int32_t requests) {
     for (int32_t steps = 0; requests > 0 || !requests_.empty(); ++steps) {
@@ -89,11 +92,19 @@ class Simulation {
     limits.sequences = 4 + below(40);
     limits.running = all_fit_ ? limits.sequences : 1 + below(12);
     limits.page_tokens = 1 + below(6);
-    limits.pages = static_cast<int32_t>(divide_up(limits.context, limits.page_tokens));
+    if (has_windows_) {
+      limits.groups = {.full = below(3), .sliding = 1 + below(3), .window = 1 + below(12)};
+      limits.step_rows = 1 + below(limits.step_rows);
+    }
+    limits.pages = static_cast<int32_t>(limits.groups.pages_for(limits.context, limits.step_rows, limits.page_tokens));
     limits.pages = all_fit_ ? limits.pages * limits.sequences : limits.pages + below(1 + below(4) * limits.pages);
     limits.prefix_caching = !one_in(4);
     if (has_states_) limits.state_slots = limits.running + below(2) * below(12);
     return limits;
+  }
+
+  bool holds_pages(SequenceId id) const {
+    return !scheduler_.pages(id).empty() || !scheduler_.sliding_pages(id).pages.empty();
   }
 
   static void push(Sequence& sequence, int32_t token) {
@@ -144,7 +155,7 @@ class Simulation {
     Sequence& child = add_sequence(request);
     child = parent;
     child.id = call(&Scheduler::fork, parent.id, one_in(16) ? nullptr : child.tokens.data());
-    child.runs = !scheduler_.pages(child.id).empty();
+    child.runs = holds_pages(child.id);
     tally_.waiting_forks += child.runs ? 0 : 1;
   }
 
@@ -196,7 +207,7 @@ class Simulation {
 
   void step() {
     for (const Request& request : requests_) {
-      for (const Sequence& sequence : request.sequences) ran_[sequence.id] = !scheduler_.pages(sequence.id).empty();
+      for (const Sequence& sequence : request.sequences) ran_[sequence.id] = holds_pages(sequence.id);
     }
     const int32_t max_prefill_rows = one_in(4) ? below(8) : kAllRows;
     const Step& step = call(&Scheduler::next_step, max_prefill_rows);
@@ -210,7 +221,9 @@ class Simulation {
       return encode_or_start(request);
     }
     check_progress(step, max_prefill_rows > 0 && !has_shapes_);
-    require(std::ssize(step.chunks) <= limits_.running && step.copies.size() <= step.chunks.size(), "chunks are few");
+    require(
+        std::ssize(step.chunks) <= limits_.running && step.copies.size() <= step.chunks.size() * limits_.groups.count(),
+        "chunks are few");
     for (const PageCopy& copy : step.copies) {
       require(holders_[copy.to] == 1, "a copy has one holder");
       std::copy_n(&place(copy.from, 0), limits_.page_tokens, &place(copy.to, 0));
@@ -248,10 +261,10 @@ class Simulation {
     int32_t running = 0;
     for (Request& request : requests_) {
       for (Sequence& sequence : request.sequences) {
-        const std::span<const PageId> pages = scheduler_.pages(sequence.id);
-        for (const PageId page : pages) ++holders_.at(page);
-        running += pages.empty() ? 0 : 1;
-        if (pages.empty()) sequence.runs = false;
+        for (const PageId page : scheduler_.pages(sequence.id)) ++holders_.at(page);
+        for (const PageId page : scheduler_.sliding_pages(sequence.id).pages) ++holders_.at(page);
+        running += holds_pages(sequence.id) ? 1 : 0;
+        if (!holds_pages(sequence.id)) sequence.runs = false;
       }
     }
     require(running <= limits_.running, "few sequences hold pages");
@@ -276,31 +289,52 @@ class Simulation {
   void run_chunk(const Chunk& chunk) {
     Request& request = find(requests_, chunk.request);
     Sequence& sequence = find(request.sequences, chunk.sequence);
-    const std::span<const PageId> pages = scheduler_.pages(chunk.sequence);
+    const PageGroups& groups = limits_.groups;
+    const SlidingPages sliding = scheduler_.sliding_pages(chunk.sequence);
     const int32_t end = chunk.first_position + chunk.rows;
     require(!request.is_paused, "a paused request gets no rows");
     require(!sequence.had_last_row, "a last row comes once");
     require(chunk.rows > 0 && end <= std::ssize(sequence.tokens), "rows are tokens");
-    require(std::ssize(pages) == divide_up(end, limits_.page_tokens), "it holds the pages that it needs");
     if (!sequence.runs || chunk.first_position != sequence.next_position) {
       require(chunk.first_position <= sequence.reuse_limit, "reuse is within its limit");
       require(chunk.first_position % limits_.page_tokens == 0, "reuse is of whole pages");
       require(chunk.first_position == 0 || (limits_.prefix_caching && request.gives_tokens), "reuse is asked for");
       tally_.cached_tokens += chunk.first_position;
+      if (groups.sliding > 0 && sliding.first_place > 0) ++tally_.reuses_past_window;
     }
-    for (int32_t i = 0; i < end; ++i) {
-      const PageId page = pages[i / limits_.page_tokens];
-      uint64_t& digest = place(page, i % limits_.page_tokens);
-      if (i >= chunk.first_position) {
-        require(holders_[page] == 1, "no shared page is written");
-        digest = sequence.digests[i];
-      }
-      require(digest == sequence.digests[i], "a row reads its own sequence");
+    attend(chunk, sequence, {scheduler_.pages(chunk.sequence)}, 0, groups.full, 0);
+    if (groups.sliding > 0) {
+      const int32_t first_seen = std::max(0, chunk.first_position + 1 - groups.window);
+      require(first_seen - sliding.first_place * limits_.page_tokens <= limits_.page_tokens,
+              "it holds only its window");
+      attend(chunk, sequence, sliding, groups.full, groups.sliding, first_seen);
+      if (sliding.first_place > 0) ++tally_.slid_chunks;
     }
     sequence.runs = true;
     sequence.next_position = end;
     sequence.had_last_row = end == std::ssize(sequence.tokens);
     if (end > sequence.reuse_limit) limit_reuse(sequence, sequence.had_last_row ? limits_.context : end);
+  }
+
+  // In the groups of one kind.
+  void attend(const Chunk& chunk, const Sequence& sequence, SlidingPages held, int32_t first_group, int32_t groups,
+              int32_t first_seen) {
+    const int32_t end = chunk.first_position + chunk.rows;
+    require(held.first_place <= first_seen / limits_.page_tokens &&
+                std::ssize(held.pages) == (divide_up(end, limits_.page_tokens) - held.first_place) * groups,
+            "it holds the pages that it needs");
+    for (int32_t group = 0; group < groups; ++group) {
+      for (int32_t i = first_seen; i < end; ++i) {
+        const PageId page = held.pages[(i / limits_.page_tokens - held.first_place) * groups + group];
+        const uint64_t expected = sequence.digests[i] + (static_cast<uint64_t>(first_group + group) << 32U);
+        uint64_t& digest = place(page, i % limits_.page_tokens);
+        if (i >= chunk.first_position) {
+          require(holders_[page] == 1, "no shared page is written");
+          digest = expected;
+        }
+        require(digest == expected, "a row reads its own sequence");
+      }
+    }
   }
 
   template <class Item>
@@ -315,6 +349,7 @@ class Simulation {
   std::mt19937 random_;
   Tally& tally_;
   bool has_states_;
+  bool has_windows_;
   bool all_fit_ = one_in(8);
   bool has_shapes_ = one_in(2);
   bool may_continue_ = false;
@@ -349,6 +384,17 @@ TEST(SchedulerSimulation, EveryChunkGoesOnFromItsOwnRecurrentState) {
   }
 }
 
+TEST(SchedulerSimulation, SlidingGroupsHoldOnlyTheirWindowAndEveryRequestEndsInTheLeastPool) {
+  Tally tally;
+  for (unsigned seed = 0; seed < 400; ++seed)
+    ASSERT_NO_THROW(Simulation(seed, seed % 4 == 0, tally, true).run(200)) << "seed " << seed;
+  EXPECT_EQ(tally.completed + tally.cancelled, 80'000);
+  for (const int64_t count :
+       {tally.slid_chunks, tally.reuses_past_window, tally.copies, tally.waiting_forks, tally.preemptions}) {
+    EXPECT_GT(count, 2'000);
+  }
+}
+
 TEST(SchedulerMemory, IsWhatItSaysWithAPageOfRoundingForEachBlock) {
   for (const auto& [caching, state_slots] : {std::pair(false, 0), {true, 0}, {true, 300}}) {
     const SchedulerLimits limits{.requests = 1024,
@@ -359,7 +405,8 @@ TEST(SchedulerMemory, IsWhatItSaysWithAPageOfRoundingForEachBlock) {
                                  .pages = 5000,
                                  .page_tokens = 32,
                                  .prefix_caching = caching,
-                                 .state_slots = state_slots};
+                                 .state_slots = state_slots,
+                                 .groups = {2, 5, 1024}};
     const testing::HeapMeter heap;
     const Scheduler scheduler(limits);
     const int64_t blocks = heap.allocations();

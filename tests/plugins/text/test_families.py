@@ -116,7 +116,7 @@ def test_fused_matrices_may_be_quantized(request, generate_probe, tmp_path, reci
 def test_layers_that_share_keys_share_their_cache(engine, tmp_path):
     def cache_bytes(shared_layers):
         keys = families.SHAPE | GEMMA | {"architectures": ["Gemma4ForCausalLM"], "num_kv_shared_layers": shared_layers}
-        (tmp_path / "config.json").write_text(json.dumps(keys))
+        (tmp_path / "config.json").write_text(json.dumps(keys | {"global_head_dim": keys["head_dim"]}))
         plan = engine.plan(tmp_path, "--max-num-seqs", 1, "--no-enable-prefix-caching")
         return next(item["bytes"] for item in plan["host"]["items"] if item["name"] == "K/V pages")
 
