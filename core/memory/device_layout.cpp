@@ -8,6 +8,7 @@
 #include "core/memory/image_sizes.hpp"
 #include "core/memory/lowering.hpp"
 #include "core/memory/page_layout.hpp"
+#include "core/support/error.hpp"
 
 namespace plimsoll {
 namespace {
@@ -26,8 +27,14 @@ Rows dense(Address data, int64_t count, int64_t width, DataType type = DataType:
 class LayoutBuilder {
  public:
   LayoutBuilder(const ModelSpec& spec, const Capacity& capacity, const kernels::Sizing& sizing, Address base,
-                Address scratch, kernels::WeightFormat half_format)
-      : spec_(spec), capacity_(capacity), sizing_(sizing), base_(base), scratch_(scratch), half_format_(half_format) {}
+                Address scratch, kernels::WeightFormat half_format, const KvBlocks& pool)
+      : spec_(spec),
+        capacity_(capacity),
+        sizing_(sizing),
+        base_(base),
+        scratch_(scratch),
+        half_format_(half_format),
+        pool_(pool) {}
 
   DeviceLayout build() {
     spec_.pools() ? place_pooling_model() : place_generating_model();
@@ -157,21 +164,31 @@ class LayoutBuilder {
     return layout_.vectors.emplace_back(VectorSlot{parts, take(kWeights, bytes)}).data;
   }
 
+  // A block of the pool is laid out as a whole KV cache of so few pages would be.
   void carve_pages() {
     const PageLayout page = lay_out_page(spec_, capacity_.groups, capacity_.kv_format, sizing_);
+    const bool is_pooled = pool_.blocks > 0;
+    PLIMSOLL_CHECK(pool_.block_pages * page.bytes() <= pool_.block_bytes);
     std::vector<Address> strips;
     strips.reserve(page.strips.size());
-    for (const PageLayout::Strip& strip : page.strips)
-      strips.push_back(take("K/V pages", capacity_.pages() * strip.bytes));
+    for (int64_t offset = 0; const PageLayout::Strip& strip : page.strips) {
+      strips.push_back(is_pooled ? pool_.data + offset : take("K/V pages", capacity_.pages() * strip.bytes));
+      offset += pool_.block_pages * strip.bytes;
+    }
+    std::vector<bool> is_covered(strips.size());
     for (size_t i = 0; i < page.layers.size(); ++i) {
       const auto [group, strip, offset] = page.layers[i];
       const KvShape& shape = spec_.paged_layers[i];
-      kernels::KvCache cache{strips[strip] + offset, capacity_.pages(), shape.heads, shape.head_width,
-                             capacity_.kv_format};
+      kernels::KvCache cache{strips[strip] + offset, is_pooled ? pool_.blocks * pool_.block_pages : capacity_.pages(),
+                             shape.heads, shape.head_width, capacity_.kv_format};
       cache.may_round = capacity_.rounds_activations;
       if (!page.strips[strip].is_uniform) cache.page_stride = page.strips[strip].bytes;
+      cache.block_pages = pool_.block_pages;
+      cache.block_stride = pool_.block_bytes;
       layout_.paged_layers.push_back(typed(cache, half_));
       layout_.layer_groups.push_back(group);
+      if (!is_covered[strip]) layout_.page_parts.push_back(layout_.paged_layers.back());
+      is_covered[strip] = page.strips[strip].is_uniform;
     }
   }
 
@@ -281,6 +298,7 @@ class LayoutBuilder {
   Address base_;
   Address scratch_;
   kernels::WeightFormat half_format_;
+  KvBlocks pool_;
   bool has_halves_ = sizing_.has_half_activations();
   DataType half_ = has_halves_ && half_format_ == kernels::WeightFormat::bf16 ? DataType::bf16 : DataType::f16;
   DeviceProgram encoder_ = encoder_for_device(spec_, has_halves_);
@@ -291,8 +309,8 @@ class LayoutBuilder {
 }  // namespace
 
 DeviceLayout lay_out_device(const ModelSpec& spec, const Capacity& capacity, const kernels::Sizing& sizing,
-                            Address base, Address scratch, kernels::WeightFormat half_format) {
-  return LayoutBuilder(spec, capacity, sizing, base, scratch, half_format).build();
+                            Address base, Address scratch, kernels::WeightFormat half_format, const KvBlocks& pool) {
+  return LayoutBuilder(spec, capacity, sizing, base, scratch, half_format, pool).build();
 }
 
 }  // namespace plimsoll

@@ -61,6 +61,14 @@ struct StepTensors {
   int64_t counting_length = 0;
 };
 
+// The process's pool, as one model cuts its pages from it. With no blocks, its KV cache is in its own arena.
+struct KvBlocks {
+  kernels::Address data;
+  int64_t blocks = 0;
+  int64_t block_bytes = 0;
+  int64_t block_pages = 0;
+};
+
 inline constexpr int64_t kCheckTableBytes = 4096;
 
 struct DeviceLayout {
@@ -83,7 +91,8 @@ struct DeviceLayout {
   std::vector<MatrixSlot> matrices;
   std::vector<VectorSlot> vectors;
   std::vector<kernels::KvCache> paged_layers;
-  std::vector<int32_t> layer_groups;  // Of each of those.
+  std::vector<int32_t> layer_groups;         // Of each of those.
+  std::vector<kernels::KvCache> page_parts;  // Enough of those to cover a page of any group.
   std::vector<kernels::KvCache> memories;
   kernels::Rows states;  // A row for each slot, of which each recurrent op has some columns.
   int64_t pages_per_item = 0;
@@ -125,6 +134,6 @@ struct DeviceLayout {
 DeviceLayout lay_out_device(const ModelSpec& spec, const Capacity& capacity, const kernels::Sizing& sizing,
                             kernels::Address base = {kernels::kAlignmentBytes},
                             kernels::Address scratch = {kernels::kAlignmentBytes},
-                            kernels::WeightFormat half_format = kernels::WeightFormat::f16);
+                            kernels::WeightFormat half_format = kernels::WeightFormat::f16, const KvBlocks& pool = {});
 
 }  // namespace plimsoll

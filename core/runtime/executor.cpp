@@ -24,19 +24,21 @@ int64_t leading_unread_rows(std::span<const ChunkInput> chunks) {
 }
 
 DeviceLayout allocate_layout(const ModelSpec& spec, const Capacity& capacity, kernels::Device& device,
-                             const Checkpoint* checkpoint, kernels::Address scratch) {
+                             const Checkpoint* checkpoint, kernels::Address scratch, const KvBlocks& pool) {
   PLIMSOLL_CHECK(device.members() == spec.shards);
   int64_t bytes = 0;
   int64_t scratch_bytes = 0;
   {
-    const DeviceLayout planned = lay_out_device(spec, capacity, device.sizing());
+    const kernels::Address anywhere{kernels::kAlignmentBytes};
+    const DeviceLayout planned =
+        lay_out_device(spec, capacity, device.sizing(), anywhere, anywhere, kernels::WeightFormat::f16, pool);
     if (checkpoint != nullptr) check_weights(planned, *checkpoint);
     bytes = planned.arena.bytes();
     scratch_bytes = planned.scratch.bytes();
   }
   const kernels::Address base = device.allocate(scratch ? bytes : bytes + scratch_bytes);
   DeviceLayout layout = lay_out_device(spec, capacity, device.sizing(), base, scratch ? scratch : base + bytes,
-                                       half_format_of(spec, checkpoint));
+                                       half_format_of(spec, checkpoint), pool);
   PLIMSOLL_CHECK(layout.arena.bytes() == bytes && layout.scratch.bytes() == scratch_bytes);
   return layout;
 }
@@ -44,10 +46,11 @@ DeviceLayout allocate_layout(const ModelSpec& spec, const Capacity& capacity, ke
 }  // namespace
 
 Executor::Executor(const ModelSpec& spec, const Capacity& capacity, kernels::Device& device,
-                   const Checkpoint* checkpoint, std::span<float> staging, kernels::Address scratch)
+                   const Checkpoint* checkpoint, std::span<float> staging, kernels::Address scratch,
+                   const KvBlocks& pool)
     : spec_(spec),
       device_(device),
-      layout_(allocate_layout(spec, capacity, device, checkpoint, scratch)),
+      layout_(allocate_layout(spec, capacity, device, checkpoint, scratch, pool)),
       staging_(staging),
       tables_(spec, capacity, layout_),
       encoder_(spec, capacity, layout_, device) {
@@ -78,6 +81,12 @@ void Executor::suppress(std::span<const int32_t> tokens) {
     if (token >= 0 && token < spec_.vocabulary()) bits[token / 32] |= 1U << (token % 32);
   }
   upload(layout_.select.suppressed, bits);
+}
+
+void Executor::move_pages(std::span<const PageMove> moves) {
+  for (const kernels::KvCache& part : layout_.page_parts) {
+    for (const PageMove& move : moves) run(kernels::CopyPage{part, move.from, move.to});
+  }
 }
 
 void Executor::copy_states(std::span<const StateCopy> copies) {

@@ -30,7 +30,7 @@ class Executor {
   // Allocates the arena and loads the weights: random ones if there is no checkpoint. With no `scratch` that
   // it shares with other models, it allocates that too.
   Executor(const ModelSpec& spec, const Capacity& capacity, kernels::Device& device, const Checkpoint* checkpoint,
-           std::span<float> staging, kernels::Address scratch = {});
+           std::span<float> staging, kernels::Address scratch = {}, const KvBlocks& pool = {});
   Executor(const Executor&) = delete;
   Executor& operator=(const Executor&) = delete;
 
@@ -47,6 +47,7 @@ class Executor {
   const DeviceLayout& layout() const { return layout_; }
   Encoder& encoder() { return encoder_; }
 
+  void move_pages(std::span<const PageMove> moves);
   void copy_states(std::span<const StateCopy> copies);
   // The chunks of one request must be neighbours.
   void decode(std::span<const PageCopy> copies, std::span<const ChunkInput> chunks);

@@ -20,8 +20,9 @@ StepLoop::StepLoop(const ModelSpec& spec, const Capacity& capacity, kernels::Dev
       gives_text_(spec.gives(OutputKind::text)),
       host_arena_(lay_out_host(spec, capacity).arena.bytes()),
       host_(lay_out_host(spec, capacity, host_arena_.data())),
-      executor_(spec, capacity, device, checkpoint, host_.staging, sharing.scratch),
-      scheduler_(capacity.scheduler_limits(spec.short_context)),
+      executor_(spec, capacity, device, checkpoint, host_.staging, sharing.scratch, sharing.pool_blocks),
+      scheduler_(capacity.scheduler_limits(spec.short_context), sharing.pool_terms,
+                 [this](std::span<const PageMove> moves) { executor_.move_pages(moves); }),
       sampler_(capacity, spec.vocabulary(), host_, executor_, *this),
       workers_(capacity.media_workers, std::move(sharing.wake)),
       is_unsettled_(capacity.scheduler_limits().requests) {

@@ -29,6 +29,9 @@ struct Sharing {
   // With this, a step never waits for media workers. They call it when a step may have something new to do.
   std::function<void()> wake;
   bool favours_short_recordings = false;  // See PieceRunner.
+  // If its KV cache is in the process's pool.
+  PoolTerms pool_terms;
+  KvBlocks pool_blocks;
 };
 
 // For one thread at a time.

@@ -5,31 +5,35 @@
 namespace plimsoll {
 namespace {
 
-int32_t cached_pages(const BlockTables::Limits& limits) { return limits.caching ? limits.pages : 0; }
+int32_t cached_pages(const BlockTables::Limits& limits, int32_t page_ids) { return limits.caching ? page_ids : 0; }
 int64_t most_places(const BlockTables::Limits& limits) { return divide_up(limits.context, limits.page_tokens); }
 int64_t table_entries(const BlockTables::Limits& limits) {
   return limits.groups.pages_for(limits.context, limits.step_rows, limits.page_tokens);
 }
 
-StateSlots::Limits state_limits(const BlockTables::Limits& limits) {
+StateSlots::Limits state_limits(const BlockTables::Limits& limits, int32_t page_ids) {
   if (limits.state_slots == 0) return {};
-  return {limits.state_slots, limits.tables, cached_pages(limits), limits.page_tokens};
+  return {limits.state_slots, limits.tables, cached_pages(limits, page_ids), limits.page_tokens};
 }
 
 }  // namespace
 
-int64_t BlockTables::memory_bytes(const Limits& limits) {
-  const int64_t table_bytes = int64_t{sizeof(Table) + sizeof(TableId)} + table_entries(limits) * int64_t{sizeof(PageId)};
-  return limits.tables * table_bytes + PagePool::memory_bytes(limits.pages) +
-         PrefixCache::memory_bytes(cached_pages(limits)) + StateSlots::memory_bytes(state_limits(limits)) +
+int64_t BlockTables::memory_bytes(const Limits& limits, int64_t blocks, int64_t block_pages) {
+  if (blocks == 0) return memory_bytes(limits, 1, limits.pages);
+  const auto page_ids = static_cast<int32_t>(blocks * block_pages);
+  const int64_t table_bytes =
+      int64_t{sizeof(Table) + sizeof(TableId)} + table_entries(limits) * int64_t{sizeof(PageId)};
+  return limits.tables * table_bytes + PagePool::memory_bytes(blocks, block_pages) +
+         PrefixCache::memory_bytes(cached_pages(limits, page_ids)) +
+         StateSlots::memory_bytes(state_limits(limits, page_ids)) +
          (limits.caching ? most_places(limits) * int64_t{sizeof(PrefixDigest)} : 0);
 }
 
-BlockTables::BlockTables(const Limits& limits)
+BlockTables::BlockTables(const Limits& limits, const PoolTerms& terms, PagePool::Owner* owner)
     : limits_(limits),
-      pool_(limits.pages),
-      cache_(cached_pages(limits)),
-      states_(state_limits(limits)),
+      pool_(limits.pages, terms, owner),
+      cache_(cached_pages(limits, pool_.page_ids())),
+      states_(state_limits(limits, pool_.page_ids())),
       entries_(limits.tables * table_entries(limits)),
       tables_(limits.tables),
       digests_(limits.caching ? most_places(limits) : 0) {
@@ -168,9 +172,31 @@ int64_t BlockTables::room_tokens(TableId id) const {
 
 PageId BlockTables::take_page() {
   const PageId page = pool_.take();
+  forget(page);
+  return page;
+}
+
+void BlockTables::forget(PageId page) {
   cache_.forget(page);
   states_.forget(page);
-  return page;
+}
+
+void BlockTables::rename_cached(std::span<const PageMove> moves) {
+  for (const PageMove& move : moves) {
+    cache_.rename(move);
+    states_.rename(move);
+  }
+}
+
+void BlockTables::rename(TableId id, std::span<const PageMove> moves) {
+  const Table& table = tables_[id];
+  for (const std::span<PageId> entries :
+       {std::span(table.full, pages(id).size()), std::span(table.sliding, sliding_pages(id).pages.size())}) {
+    for (PageId& page : entries) {
+      if (page < moves.front().from || page > moves.back().from) continue;
+      page = std::ranges::lower_bound(moves, page, {}, &PageMove::from)->to;
+    }
+  }
 }
 
 void BlockTables::grow(Table& table, int32_t tokens) {
@@ -207,7 +233,8 @@ void BlockTables::accept(TableId id, int32_t count) {
   const int64_t places = divide_up(table.filled_tokens, limits_.page_tokens);
   PLIMSOLL_CHECK(places <= table.places);
   for (; table.places > places; --table.places) {
-    for (int32_t group = 0; group < limits_.groups.count(); ++group) release_page(entry(table, table.places - 1, group));
+    for (int32_t group = 0; group < limits_.groups.count(); ++group)
+      release_page(entry(table, table.places - 1, group));
   }
 }
 

@@ -43,9 +43,10 @@ class BlockTables {
     int32_t state_slots = 0;
   };
 
-  static int64_t memory_bytes(const Limits& limits);
+  // In a pool of so many blocks, if it is in one.
+  static int64_t memory_bytes(const Limits& limits, int64_t blocks = 0, int64_t block_pages = 0);
 
-  explicit BlockTables(const Limits& limits);
+  explicit BlockTables(const Limits& limits, const PoolTerms& terms = {}, PagePool::Owner* owner = nullptr);
 
   bool can_open() const { return !closed_.empty(); }
   // A table that starts with as many whole pages of `prefix` as can be reused under `root`; with state, up to the last
@@ -72,6 +73,11 @@ class BlockTables {
   // Gives back the pages that no later row will see. It follows `publish`.
   void slide(TableId id);
 
+  // These three are for PagePool::Owner. Pages are renamed in the cache, and in each open table.
+  void forget(PageId page);
+  void rename_cached(std::span<const PageMove> moves);
+  void rename(TableId id, std::span<const PageMove> moves);
+
   // These three are for a model with state, whose table needs its own slot to be extended.
   int32_t tokens_to_next_stop(TableId id) const { return states_.tokens_to_next_stop(id, filled_tokens(id)); }
   std::optional<StateCopy> prepare_state(TableId id) { return states_.prepare_to_write(id); }
@@ -82,7 +88,7 @@ class BlockTables {
   std::span<const PageId> pages(TableId id) const;
   SlidingPages sliding_pages(TableId id) const;
   int64_t page_count(TableId id) const { return std::ssize(pages(id)) + std::ssize(sliding_pages(id).pages); }
-  int32_t free_pages() const { return pool_.free_pages(); }
+  const PagePool& pool() const { return pool_; }
 
  private:
   struct Table {

@@ -1,20 +1,19 @@
 #include "core/schedule/owned_blocks.hpp"
 
-#include <algorithm>
 #include <utility>
 
+#include "core/support/bytes.hpp"
 #include "core/support/error.hpp"
 
 namespace plimsoll {
 
 int64_t OwnedBlocks::memory_bytes(int64_t blocks, int64_t block_pages) {
-  return blocks * (int64_t{sizeof(Block) + sizeof(BlockId)} + block_pages * int64_t{sizeof(PageId)}) +
-         (blocks > 1 ? block_pages * int64_t{sizeof(PageMove)} : 0);
+  return blocks * (int64_t{sizeof(Block)} + block_pages * int64_t{sizeof(PageId)}) +
+         (blocks > 1 ? block_pages * int64_t{sizeof(PageMove)} + 4 * kKiB : 0);  // Malloc may round those up.
 }
 
 OwnedBlocks::OwnedBlocks(int32_t blocks, int32_t block_pages)
     : block_pages_(block_pages), blocks_(blocks), next_empty_(int64_t{blocks} * block_pages) {
-  with_room_.reserve(blocks);
   if (blocks > 1) moves_.reserve(block_pages);
 }
 
@@ -26,11 +25,11 @@ void OwnedBlocks::add(BlockId block) {
 }
 
 PageId OwnedBlocks::take_page() {
-  PLIMSOLL_CHECK(!with_room_.empty());
-  Block& block = blocks_[with_room_.back()];
+  PLIMSOLL_CHECK(empty_pages_ > 0);
+  Block& block = blocks_[first_with_room_];
   const PageId page = block.first_empty;
   block.first_empty = std::exchange(next_empty_[page], kInUse);
-  if (--block.empty_pages == 0) with_room_.pop_back();
+  if (--block.empty_pages == 0) first_with_room_ = block.next_with_room;
   --empty_pages_;
   return page;
 }
@@ -38,19 +37,20 @@ PageId OwnedBlocks::take_page() {
 void OwnedBlocks::put_page(PageId page) {
   Block& block = blocks_[page / block_pages_];
   next_empty_[page] = std::exchange(block.first_empty, page);
-  if (block.empty_pages++ == 0) with_room_.push_back(page / block_pages_);
+  if (block.empty_pages++ == 0) block.next_with_room = std::exchange(first_with_room_, page / block_pages_);
   ++empty_pages_;
 }
 
 OwnedBlocks::Vacated OwnedBlocks::vacate() {
   PLIMSOLL_CHECK(empty_pages_ >= block_pages_);
   // The search ends at a block that is wholly empty, so that giving many such up takes no longer for each.
-  auto emptiest = with_room_.rbegin();
-  for (auto id = emptiest; id != with_room_.rend() && blocks_[*emptiest].empty_pages < block_pages_; ++id) {
-    if (blocks_[*id].empty_pages > blocks_[*emptiest].empty_pages) emptiest = id;
+  BlockId* emptiest = &first_with_room_;
+  for (BlockId* link = emptiest; *link != kEnd && blocks_[*emptiest].empty_pages < block_pages_;
+       link = &blocks_[*link].next_with_room) {
+    if (blocks_[*link].empty_pages > blocks_[*emptiest].empty_pages) emptiest = link;
   }
   const BlockId block = *emptiest;
-  with_room_.erase(emptiest.base() - 1);
+  *emptiest = blocks_[block].next_with_room;
   empty_pages_ -= std::exchange(blocks_[block], {}).empty_pages;
   --count_;
   moves_.clear();

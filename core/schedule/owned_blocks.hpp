@@ -41,21 +41,22 @@ class OwnedBlocks {
   Vacated vacate();
 
  private:
-  static constexpr PageId kEnd = -1;
+  static constexpr int32_t kEnd = -1;
   static constexpr PageId kInUse = -2;
   static constexpr int32_t kNotOwned = -1;
 
   struct Block {
     int32_t empty_pages = kNotOwned;
     PageId first_empty = kEnd;
+    BlockId next_with_room = kEnd;
   };
 
   int32_t block_pages_;
   int32_t count_ = 0;
   int32_t empty_pages_ = 0;
+  BlockId first_with_room_ = kEnd;
   std::vector<Block> blocks_;
   std::vector<PageId> next_empty_;  // In the same block.
-  std::vector<BlockId> with_room_;
   std::vector<PageMove> moves_;
 };
 

@@ -23,12 +23,12 @@ class PagePool final : BlockPool::Member {
    public:
     virtual ~Owner() = default;
     virtual void forget(PageId page) = 0;
-    // Held or cached pages have new numbers, and their contents must follow.
+    // Held or cached pages have new numbers, and their contents must follow. The moves empty one block.
     virtual void move(std::span<const PageMove> moves) = 0;
     virtual void preempt_last() = 0;
   };
 
-  static int64_t memory_bytes(int64_t pages) { return memory_bytes(1, pages); }
+  // Pages that are its own are one block.
   static int64_t memory_bytes(int64_t blocks, int64_t block_pages);
 
   // In a pool, `terms` say how many pages it has, and it needs an owner.

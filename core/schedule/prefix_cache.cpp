@@ -38,6 +38,13 @@ void PrefixCache::forget(PageId page) {
   entries_[page] = {};
 }
 
+void PrefixCache::rename(PageMove move) {
+  if (!contains(move.from)) return;
+  const Entry entry = entries_[move.from];
+  forget(move.from);
+  enter(entry.prefix, entry.group, move.to);
+}
+
 PageId PrefixCache::find(const PrefixDigest& prefix, int32_t group) const {
   if (buckets_.empty()) return kNoPage;
   for (PageId page = buckets_[bucket_of(prefix, group)]; page != kNoPage; page = entries_[page].next_in_bucket) {

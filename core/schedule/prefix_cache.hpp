@@ -29,6 +29,7 @@ class PrefixCache {
   // Enters a page that is not in the cache and returns it; or returns its equal, if that is here already.
   PageId enter(const PrefixDigest& prefix, int32_t group, PageId page);
   void forget(PageId page);
+  void rename(PageMove move);
 
   PageId find(const PrefixDigest& prefix, int32_t group) const;
   bool contains(PageId page) const { return !entries_.empty() && entries_[page].group != kAbsent; }

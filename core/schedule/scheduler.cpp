@@ -7,8 +7,8 @@
 namespace plimsoll {
 namespace {
 
-// There are 18 blocks, and malloc may round each up to a page of memory.
-constexpr int64_t kAllocatorBytes = 18 * (4 * kKiB);
+// There are 20 blocks, and malloc may round each up to a page of memory.
+constexpr int64_t kAllocatorBytes = 20 * (4 * kKiB);
 
 BlockTables::Limits table_limits(const SchedulerLimits& limits) {
   return {.tables = limits.running,
@@ -37,18 +37,19 @@ int32_t pop(std::vector<int32_t>& ids) {
 
 }  // namespace
 
-int64_t Scheduler::memory_bytes(const SchedulerLimits& limits) {
+int64_t Scheduler::memory_bytes(const SchedulerLimits& limits, int64_t blocks, int64_t block_pages) {
   return limits.requests * int64_t{sizeof(Request) + sizeof(RequestId)} +
          limits.sequences * int64_t{sizeof(Sequence) + sizeof(SequenceId)} +
          limits.running *
              (int64_t{sizeof(SequenceId) + sizeof(Chunk)} + limits.groups.count() * int64_t{sizeof(PageCopy)}) +
          RankQueue::memory_bytes(limits.sequences) + RankQueue::memory_bytes(limits.requests) +
-         BlockTables::memory_bytes(table_limits(limits)) + kAllocatorBytes;
+         BlockTables::memory_bytes(table_limits(limits), blocks, block_pages) + kAllocatorBytes;
 }
 
-Scheduler::Scheduler(const SchedulerLimits& limits)
+Scheduler::Scheduler(const SchedulerLimits& limits, const PoolTerms& terms, MovePages move_pages)
     : limits_(limits),
-      tables_(table_limits(limits)),
+      move_pages_(std::move(move_pages)),
+      tables_(table_limits(limits), terms, this),
       requests_(limits.requests),
       sequences_(limits.sequences),
       free_requests_(stack_of_ids(limits.requests)),
@@ -201,6 +202,17 @@ void Scheduler::preempt(SequenceId id) {
   ++preemptions_;
 }
 
+void Scheduler::move(std::span<const PageMove> moves) {
+  tables_.rename_cached(moves);
+  for (const SequenceId id : running_) tables_.rename(sequences_[id].table, moves);
+  move_pages_(moves);
+}
+
+void Scheduler::preempt_last() {
+  const SequenceId paused = last_running([&](const Sequence& each) { return is_paused(each); });
+  preempt(paused != kNone ? paused : running_.back());
+}
+
 // Encoders go first, which keeps the decoder's batch full. No request has a second turn before the decoder has had one.
 const Step& Scheduler::next_step(int32_t max_prefill_rows) {
   clear_step();
@@ -210,6 +222,7 @@ const Step& Scheduler::next_step(int32_t max_prefill_rows) {
 }
 
 const Step& Scheduler::next_decoder_step(int32_t max_prefill_rows) {
+  const auto lock = page_pool().keep_free_pages();
   clear_step();
   ++encoder_round_;
   for (const SequenceId id : running_) {

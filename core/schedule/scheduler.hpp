@@ -6,6 +6,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
 #include <vector>
@@ -50,12 +51,17 @@ struct Step {
 };
 
 // After construction, nothing here allocates.
-class Scheduler {
+class Scheduler final : PagePool::Owner {
  public:
-  // All that it takes of the heap.
-  static int64_t memory_bytes(const SchedulerLimits& limits);
+  // Copies each page whole, after all the work of the steps so far.
+  using MovePages = std::function<void(std::span<const PageMove>)>;
 
-  explicit Scheduler(const SchedulerLimits& limits);
+  // All that it takes of the heap; in a pool of so many blocks, if it is in one.
+  static int64_t memory_bytes(const SchedulerLimits& limits, int64_t blocks = 0, int64_t block_pages = 0);
+
+  // In a pool, `limits.pages` are its floor. Between its steps, another member may then have its pages moved and its
+  // sequences preempted.
+  explicit Scheduler(const SchedulerLimits& limits, const PoolTerms& terms = {}, MovePages move_pages = {});
 
   bool has_room(int32_t sequences) const;
   // A request that will have at most `sequences` at a time. One sequence always fits, so it can always finish.
@@ -91,7 +97,7 @@ class Scheduler {
   const Step& next_decoder_step(int32_t max_prefill_rows);
 
   // Lengthens a chunk of the step in hand that has its sequence's last row, and returns by how many rows. The caller
-  // keeps the step within its limit. It takes only free pages, so it preempts nobody.
+  // keeps the step within its limit. It takes only free pages, so it preempts none of its own.
   int32_t add_draft_rows(size_t chunk, int32_t rows);
   // Once the step has run, and before the sequence is scheduled, forked or appended to: it has the tokens of the first
   // so many of those rows. The rest leave no trace.
@@ -114,7 +120,8 @@ class Scheduler {
     return has_states() ? tables_.state_slot(sequences_[chunk.sequence].table) : 0;
   }
   // Those that only the prefix cache has count as free.
-  int32_t free_pages() const { return tables_.free_pages(); }
+  int32_t free_pages() const { return page_pool().free_pages(); }
+  const PagePool& page_pool() const { return tables_.pool(); }
   int64_t preemptions() const { return preemptions_; }
   // Whether any running sequence is waiting for a step.
   bool has_rows_to_run() const;
@@ -147,6 +154,10 @@ class Scheduler {
     bool owes_last_row = true;
     bool is_long = false;  // When it got its table.
   };
+
+  void forget(PageId page) override { tables_.forget(page); }
+  void move(std::span<const PageMove> moves) override;
+  void preempt_last() override;
 
   SequenceId open_sequence(Sequence sequence, int64_t tag);
   void update_waiting(SequenceId id);
@@ -184,6 +195,7 @@ class Scheduler {
   bool is_first_in_step() const { return step_.chunks.empty(); }
 
   SchedulerLimits limits_;
+  MovePages move_pages_;
   BlockTables tables_;
   std::vector<Request> requests_;
   std::vector<Sequence> sequences_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <utility>
 
 #include "core/support/bytes.hpp"
 
@@ -87,6 +88,12 @@ void StateSlots::forget(PageId page) {
   Slot& slot = slots_[snapshots_[page]];
   slot = {.holders = slot.holders};
   snapshots_[page] = kNoSlot;
+}
+
+void StateSlots::rename(PageMove move) {
+  if (!has_snapshot(move.from)) return;
+  snapshots_[move.to] = std::exchange(snapshots_[move.from], kNoSlot);
+  slots_[snapshots_[move.to]].page = move.to;
 }
 
 void StateSlots::hold(TableId id, SlotId slot) {

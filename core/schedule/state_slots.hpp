@@ -55,6 +55,7 @@ class StateSlots {
   void snapshot(TableId id, PageId page, int32_t filled_tokens);
   // The page is leaving the cache.
   void forget(PageId page);
+  void rename(PageMove move);
 
  private:
   static constexpr SlotId kNoSlot = -1;
