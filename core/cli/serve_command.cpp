@@ -43,7 +43,7 @@ void check_spool_folder(const Deployment& deployment) {
 
 void fit_to_open_files(Deployment& deployment, Console& console) {
   ServingCapacity& serving = deployment.serving;
-  const int64_t allowed = http::reserve_descriptors(serving.connections);
+  const int64_t allowed = http::reserve_descriptors(serving.connections, deployment.open_files());
   if (allowed == serving.connections) return;
   console.error(
       fmt::format("the limit on open files (ulimit -n) allows {} connections, not {}", allowed, serving.connections));
@@ -73,7 +73,8 @@ ExitCode serve(const Settings& settings, Console& console) {
   warn_about_address(settings, listener, console);
 
   const Log say = [&](std::string_view line) { console.error(line); };
-  EngineCore engine(deployment, {.note = console.notes(), .warn = say});
+  EngineCore engine(deployment, {.note = console.notes(), .warn = say, .swaps = console.notes()});
+  fit_to_open_files(deployment, console);  // Models on demand keep their checkpoints open.
   serve_requests(deployment, engine, listener, signals, say);
   return ExitCode::done;
 }

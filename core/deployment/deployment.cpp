@@ -45,7 +45,7 @@ Deployment::Deployment(Settings given, const DownloadProgress& progress, const L
 }
 
 Deployment::Deployment(const PlannedModel& model) : settings(model.settings), circumstances(model.circumstances) {
-  circumstances.serves = circumstances.is_open_ended = false;
+  settings.on_demand = circumstances.serves = circumstances.is_open_ended = false;
   circumstances.settled.emplace(model.plan.capacity).indexed_minutes = 0;
   models.push_back(std::make_unique<PlannedModel>(settings, circumstances, DownloadProgress()));
   make_plan();
@@ -69,6 +69,12 @@ bool Deployment::takes(InputKind kind) const {
   return std::ranges::any_of(models, [kind](const auto& model) { return model->spec.takes(kind); });
 }
 
+int64_t Deployment::open_files() const {
+  int64_t count = 0;
+  for (const auto& model : models) count += model->checkpoint ? model->checkpoint->open_files() : 0;
+  return count;
+}
+
 Demand Deployment::demand() const {
   Demand all{.circumstances = circumstances, .server = {&settings.server, spools_to_memory_}};
   for (const auto& model : models) all.models.push_back({&model->spec, &model->settings, model->name()});
@@ -84,6 +90,7 @@ void Deployment::make_plan() {
   serving = joint.serving;
   serving.connections = std::min(serving.connections, connection_limit);
   scratch_bytes = joint.scratch_bytes;
+  region = std::move(joint.region);
   media_cache_bytes = joint.media_cache_bytes;
 }
 

@@ -31,6 +31,8 @@ class Deployment {
 
   PlannedModel& first() const { return *models.front(); }
   bool takes(InputKind kind) const;
+  // Those of the checkpoints, which models on demand keep.
+  int64_t open_files() const;
   // One line.
   std::string summary() const;
   // The shortfall, and the settings that would fit.
@@ -58,6 +60,7 @@ class Deployment {
   int64_t scratch_bytes = 0;
   int64_t media_cache_bytes = 0;
   PoolPlan pool;
+  RegionPlan region;
 
  private:
   void add_entry(const Settings& entry, const DownloadProgress& progress);

@@ -270,6 +270,7 @@ std::string plan_json(const Deployment& deployment, std::span<const Measurement>
   json::array models;
   for (size_t i = 0; i < deployment.models.size(); ++i) {
     json::object model = model_json(deployment, *deployment.models[i]);
+    if (const int64_t bytes = deployment.region.model_bytes[i]; bytes > 0) model["on_demand_bytes"] = bytes;
     if (serves && !measured.empty()) {
       model["planned_bytes"] = measured[i].planned_bytes;
       model["measured_bytes"] = measured[i].peak_bytes;

@@ -35,7 +35,7 @@ class PlannedModel : public DescribedModel {
   Settings settings;  // With a task, and at least one served name.
   const Circumstances& circumstances;
   Plan plan;                               // The whole deployment's, with this model's capacity and ledger.
-  std::unique_ptr<Checkpoint> checkpoint;  // From its opening until it is loaded. Null for random weights.
+  std::unique_ptr<Checkpoint> checkpoint;  // From its opening until its last load. Null for random weights.
 
  private:
   std::optional<ModelFiles> other_tokenizer_;

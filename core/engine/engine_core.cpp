@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
+#include <span>
 #include <utility>
 #include <vector>
 
 #include "core/deployment/deployment.hpp"
+#include "core/engine/model_region.hpp"
 #include "core/engine/runner.hpp"
 #include "core/host/process_memory.hpp"
 
@@ -17,16 +20,29 @@ constexpr std::array kMakeRunner{make_text_runner, make_speech_runner, make_pool
 
 constexpr double kNoTimeoutSeconds = 1e9;
 
+double step_timeout_of(const Settings& settings) {
+  return settings.serves ? settings.server.step_timeout_seconds : kNoTimeoutSeconds;
+}
+
 int64_t clients_of_each_model(const Deployment& deployment) {
   if (!deployment.settings.serves) return INT64_MAX;
   return std::max<int64_t>(1, deployment.serving.connections / std::ssize(deployment.models));
 }
 
+std::vector<ModelRegion::Tenant> tenants_of(const Deployment& deployment,
+                                            std::span<const std::unique_ptr<Runner>> runners) {
+  std::vector<ModelRegion::Tenant> tenants;
+  for (size_t i = 0; i < runners.size(); ++i) {
+    const PlannedModel& model = *deployment.models[i];
+    if (model.settings.on_demand) tenants.push_back({*runners[i], model, deployment.region.model_bytes[i]});
+  }
+  return tenants;
+}
+
 }  // namespace
 
 struct EngineCore::Parts {
-  explicit Parts(const Settings& settings)
-      : scheduler(settings.serves ? settings.server.step_timeout_seconds : kNoTimeoutSeconds) {}
+  explicit Parts(const Settings& settings) : scheduler(step_timeout_of(settings)) {}
   ~Parts() { scheduler.end(); }
 
   std::unique_ptr<kernels::Device> device;
@@ -34,6 +50,7 @@ struct EngineCore::Parts {
   FairScheduler scheduler;
   Preparer preparer;
   std::vector<std::unique_ptr<Runner>> runners;
+  std::optional<ModelRegion> region;
   std::vector<std::reference_wrapper<ServedModel>> models;
 };
 
@@ -51,21 +68,35 @@ EngineCore::EngineCore(Deployment& deployment, const Startup& startup)
 
   kernels::Device& device = *parts_->device;
   parts_->cache = std::make_unique<MediaCache>(deployment.media_cache_bytes);
-  const kernels::Address scratch =
-      deployment.models.size() > 1 ? device.allocate(deployment.scratch_bytes) : kernels::Address();
+  const bool shares_scratch = deployment.models.size() > 1 || deployment.region.bytes > 0;
+  const kernels::Address scratch = shares_scratch ? device.allocate(deployment.scratch_bytes) : kernels::Address();
   const Sharing sharing{scratch, [&to = parts_->scheduler] { to.wake(); },
                         deployment.circumstances.is_open_ended && !device.is_asynchronous()};
+  if (deployment.region.bytes > 0) {
+    const ModelRegion::Surroundings around{device, *parts_->cache, sharing, step_timeout_of(deployment.settings),
+                                           startup.swaps};
+    parts_->region.emplace(deployment.region.bytes, tenants_of(deployment, parts_->runners), deployment.settings.server,
+                           around);
+  }
   std::vector<ScheduledModel*> scheduled;
   int64_t uncaptured_rows = 0;
   for (size_t i = 0; i < parts_->runners.size(); ++i) {
     Runner& runner = *parts_->runners[i];
-    const int64_t rows = runner.load(device, *parts_->cache, sharing);
+    runner.open(*parts_->cache, sharing);
+    int64_t rows = 0;
+    if (runner.settings.on_demand) {
+      rows = parts_->region->try_out(runner);
+    } else {
+      rows = runner.load(device, *parts_->cache, sharing);
+      runner.note_loaded();
+      deployment.models[i]->checkpoint.reset();
+    }
     if (rows > 0 && (uncaptured_rows == 0 || rows < uncaptured_rows)) uncaptured_rows = rows;
-    deployment.models[i]->checkpoint.reset();
     parts_->models.emplace_back(runner);
     scheduled.push_back(&runner);
     return_free_memory();
   }
+  if (parts_->region) scheduled.push_back(&*parts_->region);
   deployment.seal(device, uncaptured_rows, startup.warn);
   parts_->scheduler.start(scheduled, [&device, scratch] { device.download({}, scratch); });
 }

@@ -20,14 +20,15 @@ class Device;
 struct Startup {
   Log note;         // Is told the plan.
   Log warn = note;  // Is told where the device falls short of it.
+  Log swaps;        // Is told of each load on demand, on another thread, for as long as the engine lasts.
   // If set, the models run on what this makes of the planned device.
   std::function<std::unique_ptr<kernels::Device>(std::unique_ptr<kernels::Device>)> wrap_device;
 };
 
 class EngineCore {
  public:
-  // Loads every model, and seals the device. The deployment has a plan that fits, and outlives this; this outlives
-  // every request.
+  // Loads every model, lets go of those on demand, and seals the device. The deployment has a plan that fits, and
+  // outlives this; this outlives every request.
   explicit EngineCore(Deployment& deployment, const Startup& startup = {});
   // Waits for the step in hand, so an engine whose step hangs must not be destroyed: end the process.
   ~EngineCore();

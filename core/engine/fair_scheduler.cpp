@@ -32,9 +32,16 @@ void FairScheduler::end() {
 }
 
 void FairScheduler::run() {
+  const auto is_woken = [&] { return has_work_ || is_ending_; };
   for (std::unique_lock lock(mutex_);;) {
     step_deadline_ = Deadline::max();
-    woken_.wait(lock, [&] { return has_work_ || is_ending_; });
+    Deadline alarm = Deadline::max();
+    for (const ScheduledModel* model : models_) alarm = std::min(alarm, model->next_attention());
+    if (alarm == Deadline::max()) {
+      woken_.wait(lock, is_woken);
+    } else {
+      woken_.wait_until(lock, alarm, is_woken);
+    }
     if (is_ending_) return;
     has_work_ = false;
     step_deadline_ = deadline_after(step_timeout_seconds_);

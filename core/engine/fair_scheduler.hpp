@@ -21,6 +21,8 @@ class ScheduledModel {
 
   // Between any two steps, its own or not: takes in new requests, and drops those that were cancelled.
   virtual void attend() = 0;
+  // When it must attend again, though nothing wakes the thread.
+  virtual Deadline next_attention() const { return Deadline::max(); }
   virtual bool has_requests() const = 0;
   // Its usual decode step, if it has a stream that has begun and not ended.
   virtual std::optional<double> stream_gap_seconds() const { return std::nullopt; }

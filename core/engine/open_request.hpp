@@ -23,6 +23,7 @@ struct Work {
   }
 
   Deadline arrival = Clock::now();
+  Deadline queue_deadline = Deadline::max();
   std::atomic<bool> is_cancelled = false;
   std::optional<Error> failure;  // The step thread's own until the end.
 

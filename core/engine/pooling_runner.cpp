@@ -18,12 +18,18 @@ class PoolingRunner final : public Runner {
  public:
   PoolingRunner(PlannedModel& model, const Commons& commons) : Runner(model, commons), processor_(model) {}
 
-  int64_t load(kernels::Device& device, MediaCache& /*cache*/, Sharing sharing) override {
+  void open(MediaCache& /*cache*/, const Sharing& /*sharing*/) override {
     ledger_ = std::make_unique<Ledger>(model_.plan.ledger_bytes);
+  }
+
+  int64_t load(kernels::Device& device, MediaCache& /*cache*/, Sharing sharing) override {
     engine_ = std::make_unique<PoolingEngine>(model_.spec, model_.plan.capacity, device, model_.checkpoint.get(),
                                               sharing.scratch);
     return 0;
   }
+
+  void unload() override { engine_.reset(); }
+  Arrivals& arrivals() override { return works_; }
 
   const text::Tokenizer* tokenizer() const override { return processor_.tokenizer(); }
 
@@ -68,7 +74,7 @@ class PoolingRunner final : public Runner {
     return embeddings;
   }
 
-  void attend() override {
+  void attend_requests() override {
     works_.take_arrivals([&](PoolingWork& work) { engine_->submit(work.request); });
     const std::lock_guard lock(statistics_mutex_);
     if (works_.sweep([&](PoolingWork& work) { return work.is_cancelled && end(work, cancellation()); })) queue_.nudge();

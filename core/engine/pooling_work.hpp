@@ -16,7 +16,6 @@ struct PoolingWork final : Work {
 
   Ledger::Reservation reservation;
   PoolingRequest request;
-  Deadline queue_deadline;
 
   // The step thread's own.
   bool is_counted_as_running = false;

@@ -2,10 +2,13 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 
 #include "core/deployment/planned_model.hpp"
+#include "core/engine/arrivals.hpp"
 #include "core/engine/preparer.hpp"
 #include "core/engine/served_model.hpp"
 #include "core/memory/ledger.hpp"
@@ -23,14 +26,54 @@ struct Commons {
 };
 
 // One model between its clients' threads and the step thread. Its constructor reads the small files, which all models
-// do before any weight is fetched; the plan may change until `load`.
+// do before any weight is fetched; the plan may change until `open`.
 class Runner : public ServedModel, public ScheduledModel {
  public:
   Runner(PlannedModel& model, const Commons& commons)
       : ServedModel(model), commons_(commons), queue_(model.name(), commons.max_clients, commons.scheduler) {}
 
-  // Returns StepLoop's rows that have no CUDA graph.
+  // Makes what admits requests, which stays while a model on demand comes and goes.
+  virtual void open(MediaCache& cache, const Sharing& sharing) = 0;
+  // These two make and destroy the engine, and touch nothing else that the step thread does. Clients' threads never
+  // touch the engine. The first returns StepLoop's rows that have no CUDA graph.
   virtual int64_t load(kernels::Device& device, MediaCache& cache, Sharing sharing) = 0;
+  virtual void unload() = 0;
+
+  // The step thread uses the engine only between these two. `seconds` are those of a load on demand.
+  void note_loaded(std::optional<double> seconds = {}) {
+    last_step_ = Clock::now();
+    const std::lock_guard lock(statistics_mutex_);
+    statistics_.is_resident = true;
+    statistics_.loads += seconds ? 1 : 0;
+    statistics_.load_seconds += seconds.value_or(0);
+  }
+  void note_unloaded() {
+    const std::lock_guard lock(statistics_mutex_);
+    statistics_.is_resident = false;
+    statistics_.kv_usage = 0;
+    statistics_.kv_cache = {};
+    before_load_ = statistics_;
+  }
+
+  virtual Arrivals& arrivals() = 0;
+  // Ends the arrivals for which `why` gives an error.
+  void refuse_held(const std::function<std::optional<Error>(const Work&)>& why) {
+    const auto has_failed = [&](Work& work) {
+      work.failure = why(work);
+      if (!work.failure) return false;
+      const int64_t requests = count_requests(work);
+      const std::lock_guard lock(statistics_mutex_);
+      statistics_.waiting_requests -= requests;
+      statistics_.aborted_requests += requests;
+      return true;
+    };
+    if (arrivals().end_if(has_failed)) queue_.nudge();
+  }
+  Deadline last_step() const { return last_step_; }
+
+  void attend() final {
+    if (statistics_.is_resident) attend_requests();
+  }
 
   ModelStatistics statistics() const final {
     const int64_t queued = queue_.waiting();
@@ -42,12 +85,16 @@ class Runner : public ServedModel, public ScheduledModel {
     return now;
   }
   void count_step(double seconds) final {
+    last_step_ = Clock::now();
     const std::lock_guard lock(statistics_mutex_);
     statistics_.step_seconds += seconds;
   }
   void wake_clients() final { queue_.wake_clients(); }
 
  protected:
+  virtual void attend_requests() = 0;
+  // As the statistics count them.
+  virtual int64_t count_requests(const Work& /*work*/) const { return 1; }
   // Of the ledger. They go back when a request needs them, and so count as free.
   virtual int64_t cached_bytes() const { return 0; }
 
@@ -74,8 +121,10 @@ class Runner : public ServedModel, public ScheduledModel {
   std::unique_ptr<Ledger> ledger_;
   mutable std::mutex statistics_mutex_;
   ModelStatistics statistics_;
+  ModelStatistics before_load_;  // An engine's own counters start from 0 at each load.
 
  private:
+  Deadline last_step_;
   std::mutex unqueued_mutex_;
 };
 

@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include <atomic>
 #include <numeric>
 #include <utility>
 
@@ -34,17 +35,25 @@ class SpeechRunner final : public Runner {
     driver_.check_options(speech_options(settings));
   }
 
-  int64_t load(kernels::Device& device, MediaCache& cache, Sharing sharing) override {
+  void open(MediaCache& /*cache*/, const Sharing& /*sharing*/) override {
     const Capacity& capacity = model_.plan.capacity;
     ledger_ = std::make_unique<Ledger>(model_.plan.ledger_bytes);
     // A program may read its transcripts in any order, so none of them waits for storage that others' pieces hold.
     const bool is_library = model_.circumstances.is_open_ended && !settings.serves;
     slots_ = std::make_unique<Ledger>(capacity.requests - (is_library ? capacity.extra_pieces : 0));
+  }
+
+  int64_t load(kernels::Device& device, MediaCache& cache, Sharing sharing) override {
+    const Capacity& capacity = model_.plan.capacity;
     // Unless it was asked for, hours of audio must not push the images out of the cache.
     engine_ = std::make_unique<SpeechEngine>(model_.spec, capacity, device, model_.checkpoint.get(), driver_,
                                              capacity.media_cache_bytes > 0 ? cache : no_cache_, std::move(sharing));
+    extra_bytes_ = engine_->extra_bytes();
     return engine_->uncaptured_rows();
   }
+
+  void unload() override { engine_.reset(); }
+  Arrivals& arrivals() override { return works_; }
 
   const text::Tokenizer* tokenizer() const override { return &tokenizer_; }
 
@@ -80,18 +89,18 @@ class SpeechRunner final : public Runner {
           refusing_bad_input(subject, [&] { return decoder_.open(*input, model_.spec.window.sample_rate); });
     });
     work->announced_seconds = work->request.audio->duration_seconds();
+    work->queue_deadline = client.queue_deadline;
     work->client = &client.waiter;
     {
       const std::lock_guard lock(statistics_mutex_);
-      ++statistics_.running_requests;
-      statistics_.queue.add(seconds_between(work->arrival, Clock::now()));
+      ++statistics_.waiting_requests;
     }
     works_.add(work);
     commons_.scheduler.wake();
     return std::make_unique<Transcription>(std::move(work), std::move(ticket), commons_.scheduler);
   }
 
-  void attend() override {
+  void attend_requests() override {
     works_.take_arrivals([&](SpeechWork& work) { submit(work); });
     for (const std::shared_ptr<SpeechWork>& work : works_.open()) {
       if (work->id) work->is_cancelled ? engine_->cancel(*work->id) : engine_->resume(*work->id);
@@ -167,7 +176,7 @@ class SpeechRunner final : public Runner {
   // no pieces cannot.
   void reserve(SpeechWork& work, int64_t price, AdmissionQueue::Ticket& ticket, const Client& client) {
     const bool takes_turns = driver_.takes_pieces();
-    const int64_t extra_price = price + engine_->extra_bytes();
+    const int64_t extra_price = price + extra_bytes_;
     const auto has_room = [&] {
       return room_of(*slots_) > 0 ? price <= room_of(*ledger_) : takes_turns && extra_price <= room_of(*ledger_);
     };
@@ -231,6 +240,12 @@ class SpeechRunner final : public Runner {
   }
 
   void submit(SpeechWork& work) {
+    {
+      const std::lock_guard lock(statistics_mutex_);
+      --statistics_.waiting_requests;
+      ++statistics_.running_requests;
+      statistics_.queue.add(seconds_between(work.arrival, Clock::now()));
+    }
     work.request.options = speech_options(work.settings);
     work.request.seed = static_cast<uint64_t>(work.settings.seed.value_or(0));
     work.request.listener = std::make_unique<Reporter>(*this, work);
@@ -242,8 +257,8 @@ class SpeechRunner final : public Runner {
     {
       const std::lock_guard lock(statistics_mutex_);
       statistics_.kv_usage = kv_usage(engine_->free_pages());
-      statistics_.media_queries = engine_->window_counters().cache_queries;
-      statistics_.media_hits = engine_->window_counters().cache_hits;
+      statistics_.media_queries = before_load_.media_queries + engine_->window_counters().cache_queries;
+      statistics_.media_hits = before_load_.media_hits + engine_->window_counters().cache_hits;
     }
     if (works_.sweep([](const SpeechWork& work) { return work.is_over; })) queue_.nudge();
   }
@@ -253,6 +268,7 @@ class SpeechRunner final : public Runner {
   const audio::AudioDecoder decoder_;
   MediaCache no_cache_{0};
   std::unique_ptr<Ledger> slots_;  // It counts recordings, and not bytes.
+  std::atomic<int64_t> extra_bytes_ = 0;
   WorkList<SpeechWork> works_;
   std::unique_ptr<SpeechEngine> engine_;
 };

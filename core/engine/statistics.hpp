@@ -36,8 +36,9 @@ struct KvCacheUse {
 };
 
 struct ModelStatistics {
+  bool is_resident = false;
   int64_t running_requests = 0;
-  int64_t waiting_requests = 0;  // For memory, or for their first step.
+  int64_t waiting_requests = 0;  // For memory, for the model, or for their first step.
   double kv_usage = 0;           // From 0 to 1.
   KvCacheUse kv_cache;
   int64_t ledger_capacity_bytes = 0;
@@ -54,6 +55,8 @@ struct ModelStatistics {
   int64_t media_queries = 0;
   int64_t media_hits = 0;
   double step_seconds = 0;  // Its share of the device.
+  int64_t loads = 0;        // On demand.
+  double load_seconds = 0;
   DraftCounts drafts;
 
   Latencies first_token;

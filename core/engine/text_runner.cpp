@@ -30,18 +30,25 @@ class TextRunner final : public Runner {
     }
   }
 
-  int64_t load(kernels::Device& device, MediaCache& cache, Sharing sharing) override {
+  void open(MediaCache& cache, const Sharing& sharing) override {
     const Capacity& capacity = model_.plan.capacity;
     limits_ = planned_limits(model_);
     ledger_ = std::make_unique<Ledger>(model_.plan.ledger_bytes);
     choices_ = std::make_unique<Ledger>(capacity.scheduler_limits().sequences);
     admission_ = std::make_unique<Admission>(model_, *ledger_, cache);
     grammars_ = std::make_unique<Grammars>(model_, processor_, *ledger_, sharing.wake, [this] { queue_.nudge(); });
+  }
+
+  int64_t load(kernels::Device& device, MediaCache& cache, Sharing sharing) override {
+    const Capacity& capacity = model_.plan.capacity;
     const ImageTools tools{model_.images.get(), &cache, settings.image_background};
     engine_ =
         std::make_unique<TextEngine>(model_.spec, capacity, device, model_.checkpoint.get(), tools, std::move(sharing));
     return engine_->uncaptured_rows();
   }
+
+  void unload() override { engine_.reset(); }
+  Arrivals& arrivals() override { return works_; }
 
   const text::Tokenizer* tokenizer() const override { return processor_.tokenizer(); }
   const InputProcessor* input_processor() const override { return &processor_; }
@@ -94,7 +101,7 @@ class TextRunner final : public Runner {
     use(tokens);
   }
 
-  void attend() override {
+  void attend_requests() override {
     works_.take_arrivals([&](TextWork& work) {
       for (TextWork::Prompt& prompt : work.prompts) engine_->submit(*prompt.request, &prompt != &work.prompts.front());
     });
@@ -119,7 +126,7 @@ class TextRunner final : public Runner {
     if (!has_requests() || !engine_->step(slice_seconds)) return false;
     const Deadline now = Clock::now();
     const std::lock_guard lock(statistics_mutex_);
-    statistics_.preemptions = engine_->preemptions();
+    statistics_.preemptions = before_load_.preemptions + engine_->preemptions();
     statistics_.kv_usage = kv_usage(engine_->free_pages());
     works_.sweep([&](TextWork& work) { return report(work, now); });
     queue_.nudge();  // A step also gives back the files of the images that it has encoded.
@@ -133,6 +140,9 @@ class TextRunner final : public Runner {
   };
 
   int64_t cached_bytes() const override { return grammars_->idle_bytes(); }
+  int64_t count_requests(const Work& work) const override {
+    return std::ssize(static_cast<const TextWork&>(work).prompts);
+  }
 
   void prepare(const std::function<void()>& work) const {
     try {

@@ -23,7 +23,6 @@ struct TextWork final : Work {
   bool is_streamed = false;
   bool is_interactive = false;
   bool is_on_demand = false;
-  Deadline queue_deadline;
   std::atomic<bool> is_awaited = false;
   std::atomic<bool> has_read = false;  // Since the step thread last looked.
 };

@@ -16,10 +16,16 @@
 namespace plimsoll {
 namespace {
 
+// The bounds of what the models share.
+struct SharedBounds {
+  int64_t region_share = 0;
+};
+
 // A size for every member of the plan.
 struct Choice {
   std::vector<Footprint> models;
   ServerBounds server;
+  SharedBounds shared;
 };
 
 std::vector<ModelSizer> make_sizers(const Demand& demand) {
@@ -42,6 +48,9 @@ std::vector<Footprint> wanted_capacities(const std::vector<ModelSizer>& sizers) 
   return all;
 }
 
+// To be resident together is worth more than caches are, and less than a context.
+Range<SharedBounds> shared_range() { return {.raises = {{Stage::clients, &SharedBounds::region_share, kWholeRegion}}}; }
+
 class Planner {
  public:
   explicit Planner(const Demand& demand)
@@ -52,6 +61,7 @@ class Planner {
         path_([this] { return all_bytes(chosen()); }, has_gpus()) {
     for (size_t i = 0; i < sizers_.size(); ++i) path_.add_member(capacities_[i], sizers_[i].range());
     path_.add_member(server_bounds_, server_.range());
+    path_.add_member(shared_, shared_range());
     least_ = chosen();
   }
   Planner(const Planner&) = delete;
@@ -86,7 +96,7 @@ class Planner {
   }
 
   Choice chosen() const {
-    Choice choice{.server = server_bounds_};
+    Choice choice{.server = server_bounds_, .shared = shared_};
     for (size_t i = 0; i < sizers_.size(); ++i) choice.models.push_back(sizers_[i].footprint(capacities_[i]));
     return choice;
   }
@@ -107,12 +117,20 @@ class Planner {
     for (size_t i = 0; i < models.size(); ++i) {
       if (const int64_t bytes = client_bytes(choice, i); bytes > 0) models[i].lines.take(kRequestLedger, bytes);
     }
-    return host_lines(demand_, models, server_lines(choice.server, models));
+    return host_lines(demand_, models, server_lines(choice.server, models), region(choice).bytes);
+  }
+
+  std::vector<PlanItem> lines_of_gpu(const Choice& choice) const {
+    return gpu_lines(demand_, choice.models, region(choice).bytes);
+  }
+
+  RegionPlan region(const Choice& choice) const {
+    return plan_region(demand_, choice.models, choice.shared.region_share);
   }
 
   bool has_gpus() const { return !demand_.circumstances.gpus.empty(); }
   int64_t host_bytes(const Choice& choice) const { return sum_of(lines(choice)); }
-  int64_t gpu_bytes(const Choice& choice) const { return sum_of(gpu_lines(demand_, choice.models)); }
+  int64_t gpu_bytes(const Choice& choice) const { return sum_of(lines_of_gpu(choice)); }
   bool fits_gpus(const Choice& choice) const {
     return !has_gpus() || gpu_bytes(choice) <= least_room_bytes(demand_.circumstances.gpus);
   }
@@ -123,7 +141,7 @@ class Planner {
   std::vector<GpuPlan> gpu_plans(const Choice& choice) const {
     std::vector<GpuPlan> plans;
     for (const GpuBudget& gpu : demand_.circumstances.gpus) {
-      std::vector<PlanItem> items = gpu_lines(demand_, choice.models);
+      std::vector<PlanItem> items = lines_of_gpu(choice);
       items.insert(items.end(), gpu.overheads.begin(), gpu.overheads.end());
       const int64_t bytes = sum_of(items);
       plans.push_back({gpu, bytes, std::min(bytes, gpu_bytes(least_) + sum_of(gpu.overheads)), std::move(items)});
@@ -138,7 +156,8 @@ class Planner {
                               .minimum_bytes = std::min(bytes, host_bytes(least_)),
                               .items = lines(choice),
                               .gpus = gpu_plans(choice)},
-                    .serving = server_.capacity(choice.server, choice.models)};
+                    .serving = server_.capacity(choice.server, choice.models),
+                    .region = region(choice)};
     joint.models.assign(sizers_.size(), joint.whole);
     std::vector<std::string>& notices = joint.whole.notices;
     if (joint.whole.fits) notices = server_.notices(choice.server);
@@ -159,9 +178,10 @@ class Planner {
   const Demand& demand_;
   std::vector<ModelSizer> sizers_;
   ServerSizer server_;
-  // The path moves these two.
+  // The path moves these three.
   std::vector<Capacity> capacities_;
   ServerBounds server_bounds_;
+  SharedBounds shared_;
   Path path_;
   Choice least_;
 };

@@ -7,6 +7,7 @@
 
 #include "core/memory/planner.hpp"
 #include "core/memory/pool_plan.hpp"
+#include "core/memory/region_plan.hpp"
 #include "core/memory/serving.hpp"
 #include "core/memory/stage.hpp"
 
@@ -37,6 +38,7 @@ struct JointPlan {
   int64_t scratch_bytes = 0;
   int64_t media_cache_bytes = 0;
   PoolPlan pool;
+  RegionPlan region;
 };
 
 // The order of the models changes no size, and a larger budget lowers no capacity. Throws UsageError for settings that

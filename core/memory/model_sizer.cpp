@@ -94,6 +94,7 @@ ModelSizer::ModelSizer(const ModelSpec& spec, const Settings& settings, const Ci
     : spec_(spec),
       gpus_(std::ssize(circumstances.gpus)),
       captures_(gpus_ > 0 && !settings.enforce_eager && !spec.pools()),
+      is_on_demand_(settings.on_demand),
       sizing_(sizing_for(circumstances)),
       workload_(make_workload(spec, settings, circumstances)),
       range_(range_of(*workload_, spec, settings, circumstances)) {}
@@ -119,7 +120,7 @@ Footprint ModelSizer::footprint(Capacity capacity) const {
   Footprint footprint{.capacity = capacity, .scratch = device.scratch, .arena_bytes = device.arena.bytes()};
   Carver& all = footprint.lines;
   Carver& arenas = gpus_ > 0 ? footprint.gpu_lines : all;
-  arenas = device.arena;
+  if (!is_on_demand_) arenas = device.arena;  // Otherwise it lies in the region.
   for (const PlanItem& item : device.scratch.items()) arenas.take(item.name, item.bytes);
   if (capacity.graph_bytes > 0) {
     footprint.gpu_lines.take(kGraphs, capacity.graph_bytes);

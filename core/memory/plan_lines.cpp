@@ -4,6 +4,7 @@
 #include <string>
 #include <utility>
 
+#include "core/support/small_thread.hpp"
 #include "kernels/group/device_group.hpp"
 
 namespace plimsoll {
@@ -68,25 +69,30 @@ void add_cuda_lines(const Demand& demand, Carver& all) {
 
 int64_t padding_bytes(int64_t allocated_bytes) { return round_up(allocated_bytes, kGpuPageBytes) - allocated_bytes; }
 
-// Several models have the scratch and each arena allocated apart. One has both at once, and a benchmark the marker that
-// it waits on too.
-int64_t padding_bytes(const Circumstances& circumstances, const std::vector<Footprint>& models) {
+// Several models have the scratch, the region and each other arena allocated apart. One has both at once, and a
+// benchmark the marker that it waits on too.
+int64_t padding_bytes(const Demand& demand, const std::vector<Footprint>& models, int64_t region_bytes) {
   const int64_t scratch_bytes = with_most_scratch(models).scratch.bytes();
-  if (models.size() == 1) {
+  if (models.size() == 1 && region_bytes == 0) {
     return padding_bytes(models.front().arena_bytes + scratch_bytes) +
-           (circumstances.bench_sequences > 0 ? kGpuPageBytes : 0);
+           (demand.circumstances.bench_sequences > 0 ? kGpuPageBytes : 0);
   }
-  int64_t bytes = padding_bytes(scratch_bytes);
-  for (const Footprint& model : models) bytes += padding_bytes(model.arena_bytes);
+  int64_t bytes = padding_bytes(scratch_bytes) + padding_bytes(region_bytes);
+  for (size_t i = 0; i < models.size(); ++i) {
+    if (!demand.models[i].settings->on_demand) bytes += padding_bytes(models[i].arena_bytes);
+  }
   return bytes;
 }
 
 }  // namespace
 
-std::vector<PlanItem> host_lines(const Demand& demand, const std::vector<Footprint>& models, const Carver& server) {
+std::vector<PlanItem> host_lines(const Demand& demand, const std::vector<Footprint>& models, const Carver& server,
+                                 int64_t region_bytes) {
   const Circumstances& circumstances = demand.circumstances;
   Lines lines = lines_of_models(demand, models, &Footprint::lines);
   Carver& common = lines.common;
+  if (region_bytes > 0 && circumstances.gpus.empty()) common.take(kRegionLine, region_bytes);
+  if (region_bytes > 0) common.take("threads", kEngineStackBytes);  // The loader's.
   common.take("program", kProgramBytes);
   for (const PlanItem& item : server.items()) common.take(item.name, item.bytes);
   const auto gpus = static_cast<int>(circumstances.gpus.size());
@@ -97,9 +103,10 @@ std::vector<PlanItem> host_lines(const Demand& demand, const std::vector<Footpri
   return std::move(lines).joined();
 }
 
-std::vector<PlanItem> gpu_lines(const Demand& demand, const std::vector<Footprint>& models) {
+std::vector<PlanItem> gpu_lines(const Demand& demand, const std::vector<Footprint>& models, int64_t region_bytes) {
   Lines lines = lines_of_models(demand, models, &Footprint::gpu_lines);
-  lines.common.take("rounding to pages", padding_bytes(demand.circumstances, models));
+  if (region_bytes > 0) lines.common.take(kRegionLine, region_bytes);
+  lines.common.take("rounding to pages", padding_bytes(demand, models, region_bytes));
   return std::move(lines).joined();
 }
 

@@ -165,6 +165,17 @@ void add_server_savings(const Demand& demand, std::vector<Saving>& savings) {
   if (demand.server.spools_to_memory) unbind("spool-size", &ServerSettings::spool_bytes, &ServingCapacity::spool_bytes);
 }
 
+// A draft model cannot be swapped.
+void add_on_demand_saving(const Demand& demand, std::vector<Saving>& savings) {
+  const auto stays = [](const Demand::Model& model) { return !model.settings->on_demand; };
+  const auto has_draft = [](const Demand::Model& model) { return model.spec->draft != nullptr; };
+  if (demand.models.size() == 1 || std::ranges::none_of(demand.models, stays)) return;
+  if (std::ranges::any_of(demand.models, has_draft)) return;
+  savings.push_back({"on-demand", "", [](Trial& trial) {
+                       for (Settings& settings : trial.settings) settings.on_demand = true;
+                     }});
+}
+
 std::vector<Saving> possible_savings(const Demand& demand) {
   const Circumstances& circumstances = demand.circumstances;
   std::vector<Saving> savings;
@@ -176,6 +187,7 @@ std::vector<Saving> possible_savings(const Demand& demand) {
                          for (Settings& settings : trial.settings) settings.enforce_eager = true;
                        }});
   }
+  add_on_demand_saving(demand, savings);
   add_model_savings(demand, kLosses, savings);
   if (!circumstances.serves && demand.models.front().settings->word_timestamps) {
     savings.push_back({"no-word-timestamps", "", [](Trial& trial) { trial.settings.front().word_timestamps = false; }});

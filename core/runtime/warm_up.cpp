@@ -60,10 +60,7 @@ void choose_tokens(const ModelSpec& spec, size_t rows, Executor& executor) {
   executor.read_samples(executor.sample({.rows = first_rows, .rules = rules, .queries = queries}), selections, {});
 }
 
-}  // namespace
-
-void warm_up(const ModelSpec& spec, const Capacity& capacity, const HostLayout& host, Executor& executor) {
-  if (!executor.has_own_memory()) return;
+void run_each_kernel(const ModelSpec& spec, const Capacity& capacity, const HostLayout& host, Executor& executor) {
   executor.check_kernels();
   if (spec.takes(InputKind::audio)) encode_windows(spec, capacity, host, executor.encoder());
   if (capacity.item_tokens > 0) encode_items(spec, capacity, host, executor.encoder());
@@ -76,6 +73,12 @@ void warm_up(const ModelSpec& spec, const Capacity& capacity, const HostLayout& 
     executor.read_attention(0, 0, 0, static_cast<int32_t>(spec.memory_tokens),
                             host.staging.first(capacity.context * spec.memory_tokens));
   }
+}
+
+}  // namespace
+
+void warm_up(const ModelSpec& spec, const Capacity& capacity, const HostLayout& host, Executor& executor) {
+  if (executor.has_own_memory()) run_each_kernel(spec, capacity, host, executor);
   executor.capture_graphs(capacity);
 }
 

@@ -5,10 +5,10 @@
 
 namespace plimsoll {
 
-// For a device with memory of its own, which may take more of it when a kernel first runs; for any other, it does
-// nothing. Checks the kernels. Then runs the encoder on a batch of worst-case items, the decoder on a full step, and a
-// full tile of logits, and captures the CUDA graphs. It goes past the scheduler and the caches, and leaves only state
-// that nobody holds.
+// A device with memory of its own may take more of it when a kernel first runs. On such a device, this checks the
+// kernels, and runs the encoder on a batch of worst-case items, the decoder on a full step, and a full tile of logits.
+// Then it captures the CUDA graphs, if the plan has any. It goes past the scheduler and the caches, and leaves only
+// state that nobody holds.
 void warm_up(const ModelSpec& spec, const Capacity& capacity, const HostLayout& host, Executor& executor);
 
 }  // namespace plimsoll

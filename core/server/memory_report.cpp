@@ -29,6 +29,8 @@ void write_model(JsonWriter& json, const ServedModel& model) {
   const ModelStatistics statistics = model.statistics();
   json.begin_object().field("name", model.name()).field("kind", kind_of(model));
   json.field("running", statistics.running_requests).field("waiting", statistics.waiting_requests);
+  json.field("on_demand", model.settings.on_demand).field("resident", statistics.is_resident);
+  json.field("loads", statistics.loads);
   json.field("kv_cache_usage", statistics.kv_usage).end_object();
 }
 

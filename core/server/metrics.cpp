@@ -59,6 +59,12 @@ void write_models(MetricsWriter& out, const openai::Context& context) {
     }
   }
   write(Counter, "plimsoll_device_seconds_total", &S::step_seconds, "Time that the device has spent on the model.");
+  out.begin(Gauge, "plimsoll_model_resident", "1 while the model is loaded, and otherwise 0.");
+  for (const ServedModel& model : models) {
+    out.add(int64_t{model.statistics().is_resident ? 1 : 0}, with_model({}, model.name()));
+  }
+  write(Counter, "plimsoll_model_loads_total", &S::loads, "Times that the model was loaded on demand.");
+  write(Counter, "plimsoll_model_load_seconds_total", &S::load_seconds, "Time that those loads took.");
 }
 
 void write_plan(MetricsWriter& out, const Deployment& deployment) {

@@ -103,7 +103,8 @@ void ProgressBar::update(std::string_view label, double done, std::optional<doub
 }
 
 void ProgressBar::clear() {
-  if (line_is_drawn_) show("\r\x1b[K");
+  if (!line_is_drawn_) return;
+  show("\r\x1b[K");
   line_is_drawn_ = false;
 }
 

@@ -63,8 +63,8 @@ struct Server::Connection {
   std::optional<SmallThread> thread;
 };
 
-int64_t reserve_descriptors(int64_t connections) {
-  const auto wanted = static_cast<rlim_t>(kOtherDescriptors + kDescriptorsPerConnection * connections);
+int64_t reserve_descriptors(int64_t connections, int64_t files) {
+  const auto wanted = static_cast<rlim_t>(kOtherDescriptors + files + kDescriptorsPerConnection * connections);
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);
   if (limit.rlim_cur < wanted) {
@@ -73,7 +73,7 @@ int64_t reserve_descriptors(int64_t connections) {
     getrlimit(RLIMIT_NOFILE, &limit);
   }
   const auto allowed = static_cast<int64_t>(std::min(limit.rlim_cur, wanted));
-  return std::max<int64_t>(1, (allowed - kOtherDescriptors) / kDescriptorsPerConnection);
+  return std::max<int64_t>(1, (allowed - kOtherDescriptors - files) / kDescriptorsPerConnection);
 }
 
 Server::Server(const Listener& listener, Handler& handler, const Limits& limits, std::atomic<int64_t>& connection_count)

@@ -30,8 +30,8 @@ struct Limits {
   int64_t min_bytes_per_second = 0;
 };
 
-// Raises the limit on open files as far as these connections need. Returns how many of them it allows.
-int64_t reserve_descriptors(int64_t connections);
+// Raises the limit on open files as far as these connections and files need. Returns how many connections it allows.
+int64_t reserve_descriptors(int64_t connections, int64_t files = 0);
 
 // For one thread.
 class Server {
