@@ -168,4 +168,10 @@ std::unique_ptr<kernels::Device> Hardware::take_device(const Circumstances& circ
   return gpus_ ? std::move(gpus_) : as_one_device(open_first_gpus(std::ssize(circumstances.gpus), circumstances));
 }
 
+void Hardware::reopen(Circumstances& circumstances) {
+  std::vector<kernels::Gpu> gpus = open_first_gpus(std::ssize(circumstances.gpus), circumstances);
+  for (size_t i = 0; i < gpus.size(); ++i) circumstances.gpus[i].opening_bytes = gpus[i].report.overhead_bytes;
+  gpus_ = as_one_device(std::move(gpus));
+}
+
 }  // namespace plimsoll

@@ -26,6 +26,8 @@ class Hardware {
 
   // The device that `circumstances` describe. GPUs that have been taken already are opened again.
   std::unique_ptr<kernels::Device> take_device(const Circumstances& circumstances);
+  // Opens them again at once, and notes what CUDA has kept of its last use.
+  void reopen(Circumstances& circumstances);
 
  private:
   void open(const Settings& settings, std::string_view obstacle, Circumstances& circumstances);

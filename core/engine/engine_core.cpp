@@ -10,6 +10,7 @@
 #include "core/deployment/deployment.hpp"
 #include "core/engine/model_region.hpp"
 #include "core/engine/runner.hpp"
+#include "core/engine/trial_start.hpp"
 #include "core/host/process_memory.hpp"
 
 namespace plimsoll {
@@ -56,6 +57,7 @@ struct EngineCore::Parts {
 
 EngineCore::EngineCore(Deployment& deployment, const Startup& startup)
     : parts_(std::make_unique<Parts>(deployment.settings)) {
+  lower_allowances_to_use(deployment, startup.note);
   const Commons commons{parts_->scheduler, parts_->preparer, clients_of_each_model(deployment)};
   for (const std::unique_ptr<PlannedModel>& model : deployment.models) {
     parts_->runners.push_back(kMakeRunner.at(static_cast<size_t>(model->spec.output))(*model, commons));

@@ -5,13 +5,11 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/memory/library_kernels.hpp"
 #include "kernels/cuda/loader/gpus.hpp"
 
 namespace plimsoll {
 namespace {
-
-// cuBLASLt and cuDNN load a kernel when they first meet its shape, which is after the GPU was measured.
-constexpr int64_t kLibraryKernelBytes = 128 * kMiB;
 
 // Estimates, for a GPU that is absent.
 constexpr int64_t kDriverBytes = 256 * kMiB;
@@ -43,7 +41,7 @@ GpuBudget budget_of_gpu(const Settings& settings, const kernels::GpuReport& repo
                       .total_bytes = report.total_bytes,
                       .available_bytes = report.free_bytes + report.overhead_bytes,
                       .overheads = {{"driver and context (measured)", report.overhead_bytes},
-                                    {"library kernels", kLibraryKernelBytes}},
+                                    {std::string(kLibraryKernels), kLibraryKernelBytes}},
                       .opening_bytes = report.overhead_bytes},
                      settings);
 }

@@ -95,6 +95,7 @@ ModelSizer::ModelSizer(const ModelSpec& spec, const Settings& settings, const Ci
       gpus_(std::ssize(circumstances.gpus)),
       captures_(gpus_ > 0 && !settings.enforce_eager && !spec.pools()),
       is_on_demand_(settings.on_demand),
+      graph_share_(circumstances.graph_share),
       sizing_(sizing_for(circumstances)),
       workload_(make_workload(spec, settings, circumstances)),
       range_(range_of(*workload_, spec, settings, circumstances)) {}
@@ -116,15 +117,17 @@ Footprint ModelSizer::footprint(Capacity capacity) const {
   workload_->complete(capacity);
   if (captures_) capacity.captured_rows = std::min({kMaxCapturedRows, capacity.sequences(), capacity.step_rows});
   const OnDevice& device = on_device(capacity);
-  capacity.graph_bytes = graph_bytes(capacity, device.decoder_ops);
+  const int64_t usual_graph_bytes = graph_bytes(capacity, device.decoder_ops);
+  capacity.graph_bytes =
+      round_up(static_cast<int64_t>(graph_share_ * static_cast<double>(usual_graph_bytes)), kGpuPageBytes);
   Footprint footprint{.capacity = capacity, .scratch = device.scratch, .arena_bytes = device.arena.bytes()};
   Carver& all = footprint.lines;
   Carver& arenas = gpus_ > 0 ? footprint.gpu_lines : all;
   if (!is_on_demand_) arenas = device.arena;  // Otherwise it lies in the region.
   for (const PlanItem& item : device.scratch.items()) arenas.take(item.name, item.bytes);
-  if (capacity.graph_bytes > 0) {
+  if (usual_graph_bytes > 0) {
     footprint.gpu_lines.take(kGraphs, capacity.graph_bytes);
-    all.take(kGraphs, gpus_ * capacity.graph_bytes);
+    all.take(kGraphs, gpus_ * usual_graph_bytes);
   }
   const Carver host = lay_out_host(spec_, capacity).arena;
   for (const PlanItem& item : host.items()) all.take(item.name, item.bytes);

@@ -52,6 +52,7 @@ class ModelSizer {
   const ModelSpec& spec_;
   int64_t gpus_;
   bool captures_;
+  double graph_share_;
   bool is_on_demand_;
   std::unique_ptr<kernels::Sizing> sizing_;
   std::unique_ptr<Workload> workload_;

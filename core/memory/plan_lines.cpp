@@ -4,6 +4,7 @@
 #include <string>
 #include <utility>
 
+#include "core/memory/library_kernels.hpp"
 #include "core/support/small_thread.hpp"
 #include "kernels/group/device_group.hpp"
 
@@ -64,7 +65,7 @@ void add_cuda_lines(const Demand& demand, Carver& all) {
     all.take(is_absent ? "CUDA (estimate)" : "CUDA (measured)", circumstances.cuda_host_bytes);
   }
   if (circumstances.gpus.empty()) return;
-  all.take("library kernels", kCublasHostBytes);
+  all.take(kLibraryKernels, circumstances.library_host_bytes);
 }
 
 int64_t padding_bytes(int64_t allocated_bytes) { return round_up(allocated_bytes, kGpuPageBytes) - allocated_bytes; }

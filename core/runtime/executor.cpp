@@ -54,7 +54,7 @@ Executor::Executor(const ModelSpec& spec, const Capacity& capacity, kernels::Dev
       staging_(staging),
       tables_(spec, capacity, layout_),
       encoder_(spec, capacity, layout_, device) {
-  load_weights(layout_, checkpoint, staging, device);
+  if (!staging.empty()) load_weights(layout_, checkpoint, staging, device);
   upload_constants();
   layout_.for_each_op([&](kernels::Op op) {
     // With no bounds, the back end has no shape to build cuDNN's plans for.

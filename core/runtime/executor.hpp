@@ -28,7 +28,7 @@ struct SampleInput {
 class Executor {
  public:
   // Allocates the arena and loads the weights: random ones if there is no checkpoint. With no `scratch` that
-  // it shares with other models, it allocates that too.
+  // it shares with other models, it allocates that too. With no `staging`, the weights stay zero.
   Executor(const ModelSpec& spec, const Capacity& capacity, kernels::Device& device, const Checkpoint* checkpoint,
            std::span<float> staging, kernels::Address scratch = {}, const KvBlocks& pool = {});
   Executor(const Executor&) = delete;

@@ -16,6 +16,7 @@ function setText(node, text) {
 const setShare = (node, share) => node.style.setProperty("--share", Math.min(share, 1));
 const setColour = (node, name) => node.style.setProperty("--colour", `var(--${name})`);
 
+const capitalised = (text) => text[0].toUpperCase() + text.slice(1);
 const formatCount = (count) => count.toLocaleString("en");
 const plural = (count, noun) => `${formatCount(count)} ${noun}${count === 1 ? "" : "s"}`;
 

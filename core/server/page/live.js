@@ -8,7 +8,7 @@ const HISTORY_LENGTH = 60;
 function makeMeter(parent, name, colour, read) {
   const meter = parent.appendChild(fromTemplate("meter"));
   const track = find(".track", meter);
-  setText(find(".name", meter), (track.ariaLabel = name[0].toUpperCase() + name.slice(1)));
+  setText(find(".name", meter), (track.ariaLabel = capitalised(name)));
   setColour(meter, colour);
   return (live) => {
     const { share, text, waiting } = read(live);
@@ -62,7 +62,10 @@ function makeModel(parent, report, index) {
     return { share, text: `${Math.ceil(100 * share)}% of ${plural(model.kv_cache_tokens, "token")}` };
   };
   const meters = find(".meters", card);
+  const showPlace = ({ models: { [index]: now } }) =>
+    setText(find(".place", card), now.on_demand ? `On demand, ${now.resident ? "loaded" : "not loaded"}` : "");
   return [
+    showPlace,
     makeQueue(find(".queue", card), index),
     ...(ranks(model) && !model.kv_cache_tokens ? [] : [makeMeter(meters, "KV cache", "state", readPool)]),
     ...makeLedgerMeters(meters, report.live.ledgers, model.name),
@@ -73,8 +76,8 @@ function makeLiveParts(report) {
   const [shared, models] = [find("#shared"), find("#models")];
   shared.replaceChildren();
   models.replaceChildren();
-  const updates = makeLedgerMeters(shared, report.live.ledgers);
-  if (report.live.media_cache.capacity_bytes > 0) {
+  const updates = [...makePool(report.live), ...makeLedgerMeters(shared, report.live.ledgers)];
+  if (report.live.media_cache.capacity_bytes > 0 && !report.live.media_cache.shared) {
     const read = ({ media_cache: cache }) => bytesReading(cache.used_bytes, cache.capacity_bytes);
     updates.push(makeMeter(shared, "media cache", "media", read));
   }

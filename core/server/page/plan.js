@@ -1,13 +1,13 @@
 // The plans of the host and of each GPU as stacked bars, with their legends.
 
-// An item goes to the first group that matches its name.
+// As `engine plan` has them.
 const GROUPS = [
-  { colour: "weights", title: "Weights", names: /^weights/ },
-  { colour: "state", title: "KV cache and encoded audio", names: /^(K\/V|encoded)/ },
-  { colour: "scratch", title: "Working space", names: /^(activations|kernel|step|staging|word|sampler|prompt|image)/ },
-  { colour: "requests", title: "Requests and connections", names: /ledger|^(requests|connections|spool)/ },
-  { colour: "media", title: "Media cache", names: /^media cache/ },
-  { colour: "program", title: "Program and libraries", names: /./ },
+  { name: "weights", colour: "weights" },
+  { name: "KV cache", colour: "state" },
+  { name: "working space", colour: "scratch" },
+  { name: "requests", colour: "requests" },
+  { name: "media cache", colour: "media" },
+  { name: "overheads", colour: "program" },
 ];
 
 const totalBytes = (items) => items.reduce((sum, item) => sum + item.bytes, 0);
@@ -37,7 +37,7 @@ function makeSpare(plan) {
 function makeLegendEntry(group, items, segments) {
   const entry = fromTemplate("group");
   setColour(entry, group.colour);
-  setText(find(".name", entry), group.title);
+  setText(find(".name", entry), capitalised(group.name));
   setText(find(".size", entry), formatBytes(totalBytes(items)));
   for (const item of items) {
     const size = formatBytes(item.bytes);
@@ -53,7 +53,7 @@ function drawPlan(plan, bar, legend) {
   bar.replaceChildren();
   legend.replaceChildren();
   for (const group of GROUPS) {
-    const items = plan.items.filter((item) => item.bytes > 0 && GROUPS.find((g) => g.names.test(item.name)) === group);
+    const items = plan.items.filter((item) => item.bytes > 0 && item.group === group.name);
     if (items.length === 0) continue;
     items.sort((a, b) => b.bytes - a.bytes);
     const segments = items.map((item) => makeSegment(group, item, plan));
