@@ -25,6 +25,9 @@ struct Storage {
   // Set for queries whose `rotate` comes just before their self_attention, and is done by its StoreKv. That attention's
   // keys are not turned yet, and take the same angles.
   bool is_turned_by_store = false;
+  // Beside a GPU: the CPU runs the node that writes it; and only the next node reads it, also on the CPU.
+  bool is_made_on_host = false;
+  bool stays_on_host = false;
 };
 
 struct DeviceProgram : Program {
@@ -34,6 +37,7 @@ struct DeviceProgram : Program {
   kernels::DataType type(ValueId id, kernels::DataType half) const;
   // A linear whose matrix has twice its output's width: see kernels::Linear::is_gated.
   bool is_gated(const Node& node) const;
+  bool runs_on_host(const Node& node) const { return node.output != kNoValue && storage[node.output].is_made_on_host; }
 
   std::vector<Storage> storage;  // By value; meaningless for one that has a parent.
   EncoderCut cut;                // Of an audio encoder.

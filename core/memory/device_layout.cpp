@@ -1,14 +1,17 @@
 #include "core/memory/device_layout.hpp"
 
 #include <algorithm>
+#include <memory>
 #include <utility>
 
 #include "core/graph/device_program.hpp"
 #include "core/graph/sequence_state.hpp"
 #include "core/memory/image_sizes.hpp"
 #include "core/memory/lowering.hpp"
+#include "core/memory/offload.hpp"
 #include "core/memory/page_layout.hpp"
 #include "core/support/error.hpp"
+#include "kernels/cpu/cpu_device.hpp"
 
 namespace plimsoll {
 namespace {
@@ -27,17 +30,20 @@ Rows dense(Address data, int64_t count, int64_t width, DataType type = DataType:
 class LayoutBuilder {
  public:
   LayoutBuilder(const ModelSpec& spec, const Capacity& capacity, const kernels::Sizing& sizing, Address base,
-                Address scratch, kernels::WeightFormat half_format, const KvBlocks& pool)
+                Address scratch, kernels::WeightFormat half_format, const KvBlocks& pool, Address host_base)
       : spec_(spec),
         capacity_(capacity),
         sizing_(sizing),
         base_(base),
         scratch_(scratch),
         half_format_(half_format),
-        pool_(pool) {}
+        pool_(pool),
+        host_base_(host_base) {}
 
   DeviceLayout build() {
+    mark_offloaded(decoder_, capacity_.offloaded_parts);
     spec_.pools() ? place_pooling_model() : place_generating_model();
+    if (capacity_.offloaded_parts > 0) place_host_rooms();
     layout_.workspace = scratch_ + layout_.scratch.take("kernel workspace", workspace_bytes());
     if (has_halves_) layout_.check_room = scratch_ + layout_.scratch.take("kernel workspace", check_room_bytes());
     return std::move(layout_);
@@ -46,7 +52,7 @@ class LayoutBuilder {
  private:
   void place_generating_model() {
     // First, so that an embedding that is tied to it shares its format.
-    const kernels::Matrix output_matrix = matrix({spec_.output_matrix}, MatrixUse::logits);
+    const kernels::Matrix output_matrix = matrix({spec_.output_matrix}, MatrixUse::logits, Side::device);
     carve_state();
 
     const int64_t tile = capacity_.logit_tile_rows();
@@ -143,25 +149,38 @@ class LayoutBuilder {
     return take("step tables", count * int64_t{sizeof(T)});
   }
 
-  kernels::Matrix matrix(const TensorStack& parts, MatrixUse use) {
-    for (const MatrixSlot& slot : layout_.matrices) {
+  Address take_on_host(std::string_view item, int64_t bytes) {
+    return host_base_ + layout_.offloaded.arena.take(item, bytes);
+  }
+
+  Address take_weights(Side side, int64_t bytes) {
+    if (side == Side::device) return take(kWeights, bytes);
+    return take_on_host(side == Side::host_experts ? "offloaded experts" : "offloaded layers", bytes);
+  }
+
+  WeightSlots& slots(Side side) {
+    return side == Side::device ? static_cast<WeightSlots&>(layout_) : layout_.offloaded;
+  }
+
+  kernels::Matrix matrix(const TensorStack& parts, MatrixUse use, Side side) {
+    for (const MatrixSlot& slot : slots(side).matrices) {
       if (slot.parts == parts) return slot.matrix;
     }
     kernels::Matrix made = choose_matrix(parts, use, capacity_.quantization, half_format_);
     // No later layer averages out the errors of logits.
     made.may_round_inputs =
         capacity_.rounds_activations && (use == MatrixUse::matmul || use == MatrixUse::image_matmul);
-    made.data = take(kWeights, sizing_.matrix_bytes(made));
-    if (parts.front().scheme.reordered) made.input_order = take(kWeights, made.inputs * int64_t{sizeof(int32_t)});
-    if (made.format == kernels::WeightFormat::int4) made.input_scales = take(kWeights, made.inputs * kFloatBytes);
-    layout_.matrices.push_back({parts, made});
+    made.data = take_weights(side, (side == Side::device ? sizing_ : *host_sizing_).matrix_bytes(made));
+    if (parts.front().scheme.reordered) made.input_order = take_weights(side, made.inputs * int64_t{sizeof(int32_t)});
+    if (made.format == kernels::WeightFormat::int4) made.input_scales = take_weights(side, made.inputs * kFloatBytes);
+    slots(side).matrices.push_back({parts, made});
     return made;
   }
 
-  Address vector(const TensorStack& parts) {
+  Address vector(const TensorStack& parts, Side side) {
     if (parts.empty()) return {};
     const int64_t bytes = total_rows(parts) * parts.front().row_width() * kFloatBytes;
-    return layout_.vectors.emplace_back(VectorSlot{parts, take(kWeights, bytes)}).data;
+    return slots(side).vectors.emplace_back(VectorSlot{parts, take_weights(side, bytes)}).data;
   }
 
   // A block of the pool is laid out as a whole KV cache of so few pages would be.
@@ -280,6 +299,26 @@ class LayoutBuilder {
     }
   }
 
+  void place_host_rooms() {
+    int64_t input = 0;
+    int64_t other = 0;
+    int64_t output = 0;
+    int64_t workspace = 0;
+    const auto bytes_of = [](const Rows& rows) { return rows.count * rows.width * kFloatBytes; };
+    for (const Instruction& instruction : layout_.decoder) {
+      if (!instruction.on_host) continue;
+      const OpTensors tensors = tensors_of(instruction.op);
+      const kernels::Op op = as_host_op(instruction.op, {host_base_, host_base_, host_base_});
+      const Rows result = tensors_of(op).output;
+      input = std::max(input, bytes_of(tensors.input));
+      other = std::max(other, bytes_of(result.width > tensors.output.width ? result : tensors.other));
+      if (!instruction.keeps_output) output = std::max(output, bytes_of(tensors.output));
+      workspace = std::max(workspace, host_sizing_->workspace_bytes(op));
+    }
+    layout_.offloaded.rooms = {take_on_host("CPU activations", input), take_on_host("CPU activations", other),
+                               take_on_host("CPU activations", output), take_on_host("CPU workspace", workspace)};
+  }
+
   int64_t workspace_bytes() const {
     int64_t bytes = 0;
     layout_.for_each_op([&](const kernels::Op& op) { bytes = std::max(bytes, sizing_.workspace_bytes(op)); });
@@ -299,6 +338,9 @@ class LayoutBuilder {
   Address scratch_;
   kernels::WeightFormat half_format_;
   KvBlocks pool_;
+  Address host_base_;
+  std::unique_ptr<kernels::Sizing> host_sizing_ =
+      kernels::make_cpu_sizing(static_cast<int>(std::max<int64_t>(capacity_.offload_threads, 1)));
   bool has_halves_ = sizing_.has_half_activations();
   DataType half_ = has_halves_ && half_format_ == kernels::WeightFormat::bf16 ? DataType::bf16 : DataType::f16;
   DeviceProgram encoder_ = encoder_for_device(spec_, has_halves_);
@@ -309,8 +351,9 @@ class LayoutBuilder {
 }  // namespace
 
 DeviceLayout lay_out_device(const ModelSpec& spec, const Capacity& capacity, const kernels::Sizing& sizing,
-                            Address base, Address scratch, kernels::WeightFormat half_format, const KvBlocks& pool) {
-  return LayoutBuilder(spec, capacity, sizing, base, scratch, half_format, pool).build();
+                            Address base, Address scratch, kernels::WeightFormat half_format, const KvBlocks& pool,
+                            Address host_base) {
+  return LayoutBuilder(spec, capacity, sizing, base, scratch, half_format, pool, host_base).build();
 }
 
 }  // namespace plimsoll

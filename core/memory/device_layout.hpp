@@ -8,6 +8,7 @@
 #include "core/graph/model_spec.hpp"
 #include "core/memory/capacity.hpp"
 #include "core/memory/carver.hpp"
+#include "core/memory/host_ops.hpp"
 #include "kernels/device.hpp"
 
 namespace plimsoll {
@@ -22,6 +23,17 @@ struct VectorSlot {
   kernels::Address data;
 };
 
+struct WeightSlots {
+  std::vector<MatrixSlot> matrices;
+  std::vector<VectorSlot> vectors;
+};
+
+// What lies in the host's memory for each GPU: see offload.hpp.
+struct OffloadedLayout : WeightSlots {
+  HostRooms rooms;
+  Carver arena;
+};
+
 // An op at the bounds. A step shrinks it to its own rows: a smaller tensor is a prefix of its slot.
 struct Instruction {
   kernels::Op op;
@@ -31,7 +43,10 @@ struct Instruction {
   int64_t first_column = 0;        // Of the encoder's output, if it splices.
   bool sees_whole_images = false;  // An attention, which is given `row_ends` in a step that has image tokens.
   Lookup lookup;                   // What StepTensors::lookups must hold first.
-  int32_t page_group = 0;  // Of a paged layer's ops. A step has slots and spans for each group, one after another.
+  int32_t page_group = 0;       // Of a paged layer's ops. A step has slots and spans for each group, one after another.
+  bool on_host = false;         // It is offloaded: see host_ops.hpp.
+  bool keeps_output = false;    // On the host, for the next instruction alone.
+  bool has_host_input = false;  // That next instruction.
 };
 
 // The integers that describe a step. All are i32, but for the spans, rules and selections.
@@ -71,12 +86,14 @@ struct KvBlocks {
 
 inline constexpr int64_t kCheckTableBytes = 4096;
 
-struct DeviceLayout {
-  // Each at its largest size.
+struct DeviceLayout : WeightSlots {
+  // Each that the device runs, at its largest size.
   template <class Visit>
   void for_each_op(Visit visit) const {
     for (const Instruction& instruction : encoder) visit(instruction.op);
-    for (const Instruction& instruction : decoder) visit(instruction.op);
+    for (const Instruction& instruction : decoder) {
+      if (!instruction.on_host) visit(instruction.op);
+    }
     for (const kernels::KvCache& cache : paged_layers) visit(kernels::CopyPage{cache});
     for (const kernels::AttentionWeights& op : alignment) visit(op);
     if (pooled.data) return;
@@ -88,8 +105,7 @@ struct DeviceLayout {
     if (score.scores) visit(score);
   }
 
-  std::vector<MatrixSlot> matrices;
-  std::vector<VectorSlot> vectors;
+  OffloadedLayout offloaded;
   std::vector<kernels::KvCache> paged_layers;
   std::vector<int32_t> layer_groups;         // Of each of those.
   std::vector<kernels::KvCache> page_parts;  // Enough of those to cover a page of any group.
@@ -130,10 +146,12 @@ struct DeviceLayout {
 };
 
 // `base` and `scratch` are where the two arenas lie. `half_format` is that of the weights that are not quantised, and
-// of the activations and caches where a back end has half activations; it changes no size.
+// of the activations and caches where a back end has half activations; it changes no size. `host_base` is where the
+// arena of what is offloaded lies.
 DeviceLayout lay_out_device(const ModelSpec& spec, const Capacity& capacity, const kernels::Sizing& sizing,
                             kernels::Address base = {kernels::kAlignmentBytes},
                             kernels::Address scratch = {kernels::kAlignmentBytes},
-                            kernels::WeightFormat half_format = kernels::WeightFormat::f16, const KvBlocks& pool = {});
+                            kernels::WeightFormat half_format = kernels::WeightFormat::f16, const KvBlocks& pool = {},
+                            kernels::Address host_base = {kernels::kAlignmentBytes});
 
 }  // namespace plimsoll

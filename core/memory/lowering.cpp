@@ -42,16 +42,11 @@ class Lowering {
         case NodeKind::embed_adapters:
           code.push_back({kernels::Embed{step.adapters, weights_.matrix(node.matrix, MatrixUse::position_table), out}});
           break;
-        case NodeKind::linear: {
-          const bool on_images = spec_.takes(InputKind::image) && placed_.is_encoder;
-          const kernels::Matrix weights =
-              weights_.matrix(node.matrix, on_images ? MatrixUse::image_matmul : MatrixUse::matmul);
-          code.push_back({kernels::Linear{in(0), weights, weights_.vector(node.vectors[0]), node.conv, node.activation,
-                                          in(1), out, placed_.program.is_gated(node)}});
+        case NodeKind::linear:
+          code.push_back(matmul(node, linear(node, in(0), in(1), out)));
           break;
-        }
         case NodeKind::experts:
-          code.push_back({experts(node, in(0), in(1), out)});
+          code.push_back(matmul(node, experts(node, in(0), in(1), out)));
           break;
         case NodeKind::layer_norm:
           code.push_back({kernels::LayerNorm{in(0), weights_.vector(node.vectors[0]), weights_.vector(node.vectors[1]),
@@ -176,7 +171,29 @@ class Lowering {
     return placed_.is_encoder && spec_.takes(InputKind::audio) ? layout_.step.counting : layout_.step.positions;
   }
 
+  Instruction matmul(const Node& node, const kernels::Op& op) const {
+    const DeviceProgram& program = placed_.program;
+    return {.op = op,
+            .on_host = program.runs_on_host(node),
+            .keeps_output = program.storage[node.output].stays_on_host,
+            .has_host_input = program.storage[node.inputs[0]].stays_on_host};
+  }
+
+  kernels::Linear linear(const Node& node, const Rows& input, const Rows& residual, const Rows& out) const {
+    const Side side = placed_.program.runs_on_host(node) ? Side::host_layers : Side::device;
+    const bool on_images = spec_.takes(InputKind::image) && placed_.is_encoder;
+    return {.input = input,
+            .weights = weights_.matrix(node.matrix, on_images ? MatrixUse::image_matmul : MatrixUse::matmul, side),
+            .bias = weights_.vector(node.vectors[0], side),
+            .conv = node.conv,
+            .activation = node.activation,
+            .residual = residual,
+            .output = out,
+            .is_gated = placed_.program.is_gated(node)};
+  }
+
   kernels::Experts experts(const Node& node, const Rows& input, const Rows& scores, const Rows& out) const {
+    const Side side = placed_.program.runs_on_host(node) ? Side::host_experts : Side::device;
     const TensorRef& down = node.matrix.back();
     // Each member has its own of these numbers.
     TensorRef first{.shape = {1}, .row_cut = {.whole = spec_.shards, .end = spec_.shards}};
@@ -184,13 +201,13 @@ class Lowering {
     return {.input = input,
             .scores = scores,
             .routing = node.routing,
-            .gate_up = weights_.matrix({node.matrix.begin(), node.matrix.end() - 1}, MatrixUse::matmul),
-            .gate_up_bias = weights_.vector(node.vectors[0]),
+            .gate_up = weights_.matrix({node.matrix.begin(), node.matrix.end() - 1}, MatrixUse::matmul, side),
+            .gate_up_bias = weights_.vector(node.vectors[0], side),
             .gating = node.gating,
-            .down = weights_.matrix({down}, MatrixUse::matmul),
-            .down_bias = weights_.vector(node.vectors[1]),
-            .scales = weights_.vector(node.vectors[2]),
-            .first_expert = spec_.shards > 1 ? weights_.vector({first}) : Address(),
+            .down = weights_.matrix({down}, MatrixUse::matmul, side),
+            .down_bias = weights_.vector(node.vectors[1], side),
+            .scales = weights_.vector(node.vectors[2], side),
+            .first_expert = spec_.shards > 1 ? weights_.vector({first}, side) : Address(),
             .output = out};
   }
 

@@ -9,10 +9,19 @@
 
 namespace plimsoll {
 
+enum class Side : uint8_t { device, host_experts, host_layers };
+
 // A weight is placed when an op first asks for it, as its format depends on its use.
 struct WeightPlaces {
-  std::function<kernels::Matrix(const TensorStack&, MatrixUse)> matrix;
-  std::function<kernels::Address(const TensorStack&)> vector;
+  kernels::Matrix matrix(const TensorStack& parts, MatrixUse use, Side side = Side::device) const {
+    return place_matrix(parts, use, side);
+  }
+  kernels::Address vector(const TensorStack& parts, Side side = Side::device) const {
+    return place_vector(parts, side);
+  }
+
+  std::function<kernels::Matrix(const TensorStack&, MatrixUse, Side)> place_matrix;
+  std::function<kernels::Address(const TensorStack&, Side)> place_vector;
 };
 
 // Writes the layout's encoder or its decoder. Its caches and step tensors must have been placed.

@@ -1,11 +1,15 @@
 #include "core/runtime/cuda_graphs.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/memory/gpu_budget.hpp"
 
 namespace plimsoll {
 namespace {
+
+// Fewer ops than this, between two on the host, are launched about as fast without a graph.
+constexpr int64_t kLeastGraphOps = 4;
 
 int64_t taken_bytes(kernels::Device& device) { return device.memory_use().value_or(kernels::MemoryUse()).taken_bytes; }
 
@@ -13,6 +17,24 @@ int64_t taken_bytes(kernels::Device& device) { return device.memory_use().value_
 bool is_plain_row(const ChunkInput& input) {
   if (input.chunk.first_position < input.audio_tokens.end) return false;
   return input.chunk.rows == 1 && !input.keep_attention && (input.last_selection || input.tokens.front() >= 0);
+}
+
+// Empty if the device keeps no graphs.
+std::vector<CudaGraphs::Piece> capture_decode(const DeviceLayout& layout, const StepTables& tables,
+                                              kernels::Device& device) {
+  std::vector<CudaGraphs::Piece> pieces;
+  std::vector<kernels::Op> ops{tables.resolve_tokens()};
+  const auto end = layout.decoder.end();
+  for (auto next = layout.decoder.begin(); pieces.empty() || next != end; ops.clear()) {
+    for (; next != end && !next->on_host; ++next) ops.push_back(tables.fit(*next));
+    const std::optional<kernels::GraphId> graph = device.capture(ops, layout.workspace);
+    if (!graph) return {};
+    const auto first = next;
+    next = std::search_n(first, end, kLeastGraphOps, false,
+                         [](const Instruction& each, bool on_host) { return each.on_host == on_host; });
+    pieces.push_back({*graph, {first, next}});
+  }
+  return pieces;
 }
 
 }  // namespace
@@ -34,16 +56,14 @@ CudaGraphs::CudaGraphs(const Capacity& capacity, const DeviceLayout& layout, Ste
     const int64_t rows = std::min(most, capacity.captured_size(least));
     tables.fill({});
     tables.pad(rows);
-    ops = {tables.resolve_tokens()};
-    for (const Instruction& instruction : layout.decoder) ops.push_back(tables.fit(instruction));
-    const std::optional<kernels::GraphId> decode = device.capture(ops, layout.workspace);
-    if (!decode) return;
+    std::vector<Piece> decode = capture_decode(layout, tables, device);
+    if (decode.empty()) return;
     ops.clear();
     for_each_sample_op(layout, {.rows = rows}, [&](const kernels::Op& op) { ops.push_back(op); });
     const std::optional<kernels::GraphId> sample = device.capture(ops, layout.workspace);
     // A first replay may take memory too. This one is all padding.
     tables.upload(device);
-    device.replay(*decode);
+    for (const Piece& piece : decode) device.replay(piece.graph);
     device.upload(layout.gather_hidden.indices, std::as_bytes(std::span(first_rows).first(rows)));
     device.upload(layout.select.rules, std::as_bytes(std::span(no_rules).first(rows)));
     if (sample) device.replay(*sample);
@@ -51,7 +71,7 @@ CudaGraphs::CudaGraphs(const Capacity& capacity, const DeviceLayout& layout, Ste
     dearest_bytes = std::max(dearest_bytes, bytes);
     used_bytes += bytes;
 
-    steps_.push_back({least, rows, *decode, sample});
+    steps_.push_back({least, rows, std::move(decode), sample});
     least = rows + 1;
   }
   uncaptured_rows_ = 0;

@@ -14,10 +14,16 @@ namespace plimsoll {
 
 class CudaGraphs {
  public:
+  // A graph cannot hold an op that runs on the host. So a step is one piece, unless some are offloaded.
+  struct Piece {
+    kernels::GraphId graph{};
+    std::span<const Instruction> then;  // To be run one by one.
+  };
+
   struct Step {
     int64_t least_rows = 0;
     int64_t rows = 0;
-    kernels::GraphId decode{};
+    std::vector<Piece> decode;
     std::optional<kernels::GraphId> sample;
   };
 

@@ -24,22 +24,30 @@ int64_t leading_unread_rows(std::span<const ChunkInput> chunks) {
 }
 
 DeviceLayout allocate_layout(const ModelSpec& spec, const Capacity& capacity, kernels::Device& device,
-                             const Checkpoint* checkpoint, kernels::Address scratch, const KvBlocks& pool) {
+                             OffloadedOps* offloaded, const Checkpoint* checkpoint, kernels::Address scratch,
+                             const KvBlocks& pool) {
   PLIMSOLL_CHECK(device.members() == spec.shards);
   int64_t bytes = 0;
   int64_t scratch_bytes = 0;
+  int64_t host_bytes = 0;
   {
     const kernels::Address anywhere{kernels::kAlignmentBytes};
     const DeviceLayout planned =
         lay_out_device(spec, capacity, device.sizing(), anywhere, anywhere, kernels::WeightFormat::f16, pool);
-    if (checkpoint != nullptr) check_weights(planned, *checkpoint);
+    if (checkpoint != nullptr) {
+      check_weights(planned, *checkpoint);
+      check_weights(planned.offloaded, *checkpoint);
+    }
+    host_bytes = planned.offloaded.arena.bytes();
     bytes = planned.arena.bytes();
     scratch_bytes = planned.scratch.bytes();
   }
   const kernels::Address base = device.allocate(scratch ? bytes : bytes + scratch_bytes);
+  const kernels::Address host_base = offloaded != nullptr ? offloaded->cpus().allocate(host_bytes) : kernels::Address();
   DeviceLayout layout = lay_out_device(spec, capacity, device.sizing(), base, scratch ? scratch : base + bytes,
-                                       half_format_of(spec, checkpoint), pool);
+                                       half_format_of(spec, checkpoint), pool, host_base);
   PLIMSOLL_CHECK(layout.arena.bytes() == bytes && layout.scratch.bytes() == scratch_bytes);
+  PLIMSOLL_CHECK(layout.offloaded.arena.bytes() == host_bytes);
   return layout;
 }
 
@@ -50,11 +58,14 @@ Executor::Executor(const ModelSpec& spec, const Capacity& capacity, kernels::Dev
                    const KvBlocks& pool)
     : spec_(spec),
       device_(device),
-      layout_(allocate_layout(spec, capacity, device, checkpoint, scratch, pool)),
+      offloaded_(capacity.offloaded_parts > 0 ? std::make_unique<OffloadedOps>(device, capacity.offload_threads)
+                                              : nullptr),
+      layout_(allocate_layout(spec, capacity, device, offloaded_.get(), checkpoint, scratch, pool)),
       staging_(staging),
       tables_(spec, capacity, layout_),
       encoder_(spec, capacity, layout_, device) {
   if (!staging.empty()) load_weights(layout_, checkpoint, staging, device);
+  if (offloaded_) load_weights(layout_.offloaded, checkpoint, staging, offloaded_->cpus());
   upload_constants();
   layout_.for_each_op([&](kernels::Op op) {
     // With no bounds, the back end has no shape to build cuDNN's plans for.
@@ -108,7 +119,19 @@ void Executor::decode(std::span<const PageCopy> copies, std::span<const ChunkInp
   tables_.fill(chunks);
   if (captured != nullptr) tables_.pad(captured->rows);
   tables_.upload(device_);
-  captured != nullptr ? device_.replay(captured->decode) : run_step(chunks);
+  captured != nullptr ? replay(*captured, std::ssize(chunks)) : run_step(chunks);
+}
+
+void Executor::replay(const CudaGraphs::Step& step, int64_t rows) {
+  for (const CudaGraphs::Piece& piece : step.decode) {
+    device_.replay(piece.graph);
+    for (const Instruction& instruction : piece.then) {
+      kernels::Op op = tables_.fit(instruction);
+      // Rows that pad a step cost a GPU next to nothing, but the CPU as much as any others.
+      if (instruction.on_host) shrink(op, rows);
+      run(instruction, op);
+    }
+  }
 }
 
 void Executor::run_step(std::span<const ChunkInput> chunks) {
@@ -123,7 +146,7 @@ void Executor::run_step(std::span<const ChunkInput> chunks) {
   for (const Instruction& instruction : std::span(layout_.decoder.begin(), tail)) {
     const kernels::Op op = tables_.fit(instruction);
     if (instruction.on_memory) keep_queries(std::get<kernels::Attention>(op).queries, memory_layer++, chunks);
-    run(op);
+    run(instruction, op);
     if (!instruction.splices) continue;
     const kernels::Rows& rows = std::get<kernels::GatherRows>(op).output;
     spec_.splices_audio() ? splice_audio(rows, instruction.first_column, chunks)
@@ -137,7 +160,7 @@ void Executor::run_tail(std::span<const Instruction> tail, int64_t first_row) {
   for (const Instruction& instruction : tail) {
     kernels::Op op = tables_.fit(instruction);
     drop_first_rows(op, first_row);
-    run(op);
+    run(instruction, op);
   }
 }
 

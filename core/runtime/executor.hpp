@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -9,6 +10,7 @@
 #include "core/memory/host_layout.hpp"
 #include "core/runtime/cuda_graphs.hpp"
 #include "core/runtime/encoder.hpp"
+#include "core/runtime/offloaded_ops.hpp"
 #include "core/runtime/step_tables.hpp"
 #include "kernels/device.hpp"
 
@@ -47,6 +49,11 @@ class Executor {
   const DeviceLayout& layout() const { return layout_; }
   Encoder& encoder() { return encoder_; }
 
+  // `op` is the instruction's, with the rows of this step.
+  void run(const Instruction& instruction, const kernels::Op& op) {
+    instruction.on_host ? offloaded_->run(instruction, op, layout_.offloaded.rooms) : run(op);
+  }
+
   void move_pages(std::span<const PageMove> moves);
   void copy_states(std::span<const StateCopy> copies);
   // The chunks of one request must be neighbours.
@@ -67,6 +74,7 @@ class Executor {
 
  private:
   void upload_constants();
+  void replay(const CudaGraphs::Step& step, int64_t rows);
   void run_step(std::span<const ChunkInput> chunks);
   void run_tail(std::span<const Instruction> tail, int64_t first_row);
   void splice_images(const kernels::Rows& rows, int64_t first_column, std::span<const ChunkInput> chunks);
@@ -82,6 +90,7 @@ class Executor {
 
   const ModelSpec& spec_;
   kernels::Device& device_;
+  std::unique_ptr<OffloadedOps> offloaded_;  // Null if the device runs every op.
   DeviceLayout layout_;
   std::span<float> staging_;
   StepTables tables_;

@@ -122,7 +122,7 @@ bool PoolingEngine::run_until(Deadline deadline) {
     } else if (auto* gather = std::get_if<kernels::GatherRows>(&op)) {
       gather->input.count = std::ssize(tokens_);
     }
-    device_.run(op, layout_.workspace);
+    executor_.run(program[index], op);
     if (deadline == Deadline::max() || index + 1 == program.size()) continue;
     executor_.wait();
     if (Clock::now() < deadline) continue;

@@ -274,26 +274,26 @@ std::vector<const TensorInfo*> stored_tensors(const TensorRef& part, const Check
   return {&require_tensor(part.whole(), checkpoint)};
 }
 
-void check_weights(const DeviceLayout& layout, const Checkpoint& checkpoint) {
+void check_weights(const WeightSlots& slots, const Checkpoint& checkpoint) {
   const auto check = [&](const TensorStack& parts) {
     for_each_tensor_of(parts, [&](const TensorRef& part) { stored_tensors(part, checkpoint); });
   };
-  for (const MatrixSlot& slot : layout.matrices) check(slot.parts);
-  for (const VectorSlot& slot : layout.vectors) check(slot.parts);
+  for (const MatrixSlot& slot : slots.matrices) check(slot.parts);
+  for (const VectorSlot& slot : slots.vectors) check(slot.parts);
 }
 
-void load_weights(const DeviceLayout& layout, const Checkpoint* checkpoint, std::span<float> staging,
+void load_weights(const WeightSlots& slots, const Checkpoint* checkpoint, std::span<float> staging,
                   kernels::Device& device) {
   std::optional<WeightStream> stream;
   if (checkpoint != nullptr && !device.loading_buffer().empty()) stream.emplace(*checkpoint, device);
-  for (const MatrixSlot& slot : layout.matrices) {
+  for (const MatrixSlot& slot : slots.matrices) {
     if (slot.parts.front().experts.count > 0) {
       load_experts(slot, checkpoint, staging, device);
     } else {
       load_matrix(slot, checkpoint, staging, stream ? &*stream : nullptr, device);
     }
   }
-  for (const VectorSlot& slot : layout.vectors) {
+  for (const VectorSlot& slot : slots.vectors) {
     if (slot.parts.front().experts.count > 0) {
       share_experts(slot.parts, device, [&](TensorStack tensors, kernels::Device& member) {
         load_vector({std::move(tensors), slot.data}, checkpoint, staging, member);

@@ -18,13 +18,13 @@ kernels::WeightFormat half_format_of(const ModelSpec& spec, const Checkpoint* ch
 // there with its shape.
 std::vector<const TensorInfo*> stored_tensors(const TensorRef& part, const Checkpoint& checkpoint);
 
-// Throws likewise for any part of the layout.
-void check_weights(const DeviceLayout& layout, const Checkpoint& checkpoint);
+// Throws likewise for any part of the slots.
+void check_weights(const WeightSlots& slots, const Checkpoint& checkpoint);
 
 // Streams the weights to the device through `staging`, which has at least `loading_floats`, so loading has no peak of
 // its own. Each member of a group gets its share of a tensor that is cut, from one reading of it. A device that has a
 // loading buffer gets a checkpoint's matrices through that instead, as they are stored.
-void load_weights(const DeviceLayout& layout, const Checkpoint* checkpoint, std::span<float> staging,
+void load_weights(const WeightSlots& slots, const Checkpoint* checkpoint, std::span<float> staging,
                   kernels::Device& device);
 
 }  // namespace plimsoll
