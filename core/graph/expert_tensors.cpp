@@ -45,13 +45,37 @@ void split(const FusedExperts& fused, const TensorInfo& stored, std::string_view
   }
 }
 
+const TensorInfo* find_stored(const FusedExperts& fused, std::string_view ending, const Checkpoint& checkpoint) {
+  const TensorInfo* stored = checkpoint.find(fused.name + std::string(ending));
+  if (stored != nullptr || fused.other_name.empty()) return stored;
+  return checkpoint.find(fused.other_name + std::string(ending));
+}
+
+bool has_transposed_shape(const FusedExperts& fused, const TensorInfo* stored) {
+  return stored != nullptr && fused.shape.size() == 3 &&
+         stored->shape == std::vector{fused.shape[0], fused.shape[2], fused.shape[1]};
+}
+
+// Whether it lies the other way from how its family declares it. A square tensor cannot show that. But the two of a
+// layer lie the same way, and as gate and up have twice the width of down, they are never both square.
+bool is_transposed(const FusedExperts& fused, const TensorInfo& stored, const ModelSpec& spec,
+                   const Checkpoint& checkpoint) {
+  if (!has_transposed_shape(fused, &stored)) return false;
+  if (stored.shape != fused.shape) return true;
+  const auto has = [](const Node& node, const FusedExperts& each) {
+    return std::ranges::find(node.matrix, each.parts.front(), &TensorRef::name) != node.matrix.end();
+  };
+  const auto layer = std::ranges::find_if(spec.decoder.nodes, [&](const Node& node) { return has(node, fused); });
+  if (layer == spec.decoder.nodes.end()) return false;
+  return std::ranges::any_of(spec.fused_experts, [&](const FusedExperts& other) {
+    const TensorInfo* others = has(*layer, other) ? find_stored(other, "", checkpoint) : nullptr;
+    return has_transposed_shape(other, others) && others->shape != other.shape;
+  });
+}
+
 // The gate and the up projection of a transposed expert are not apart in the file, so they become one matrix. Returns
-// what the fused tensor then is, or nothing if it is not transposed.
+// what the fused tensor then is, or nothing if the description cannot follow.
 std::optional<FusedExperts> follow_transposed(const FusedExperts& fused, const TensorInfo& stored, ModelSpec& spec) {
-  if (fused.shape.size() != 3 || stored.shape == fused.shape ||
-      stored.shape != std::vector{fused.shape[0], fused.shape[2], fused.shape[1]}) {
-    return std::nullopt;
-  }
   for (Node& node : spec.decoder.nodes) {
     const auto part = std::ranges::find(node.matrix, fused.parts.front(), &TensorRef::name);
     if (part == node.matrix.end() || part->transposed || part->scheme.method != QuantScheme::Method::none) continue;
@@ -111,12 +135,11 @@ bool split_fused_experts(ModelSpec& spec, Checkpoint& checkpoint) {
   std::vector<TensorInfo> slices;
   for (const FusedExperts& fused : spec.fused_experts) {
     for (const std::string_view ending : kEndings) {
-      const TensorInfo* stored = checkpoint.find(fused.name + std::string(ending));
-      if (stored == nullptr && !fused.other_name.empty())
-        stored = checkpoint.find(fused.other_name + std::string(ending));
+      const TensorInfo* stored = find_stored(fused, ending, checkpoint);
       if (stored == nullptr) continue;
+      const bool is_other_way = ending.empty() && is_transposed(fused, *stored, spec, checkpoint);
       const std::optional<FusedExperts> transposed =
-          ending.empty() ? follow_transposed(fused, *stored, spec) : std::nullopt;
+          is_other_way ? follow_transposed(fused, *stored, spec) : std::nullopt;
       has_transposed = has_transposed || transposed;
       split(transposed.value_or(fused), *stored, ending, checkpoint, slices);
       names.push_back(stored->name);
