@@ -8,6 +8,7 @@
 #include "core/deployment/deployment.hpp"
 #include "core/deployment/plan_accounts.hpp"
 #include "core/memory/image_sizes.hpp"
+#include "core/memory/offload.hpp"
 
 namespace plimsoll {
 namespace {
@@ -63,6 +64,12 @@ json::object model_json(const Deployment& deployment, const PlannedModel& model)
                      {"max_num_seqs", capacity.sequences()},
                      {"max_num_batched_tokens", capacity.step_rows},
                      {"kv_cache_tokens", model.spec.is_bidirectional ? 0 : capacity.kv_tokens()}};
+  if (capacity.offloaded_parts > 0) {
+    const OffloadSummary moved = summarise_offload(model.spec, capacity);
+    entry["cpu_offload"] = {{"freed_bytes", moved.freed_bytes},
+                            {"expert_layers", moved.expert_layers.size()},
+                            {"whole_layers", moved.whole_layers.size()}};
+  }
   if (model.spec.pools()) entry["dimensions"] = model.spec.dimensions();
   if (capacity.item_tokens > 0) {
     entry["max_image_pixels"] = capacity.image_pixels;

@@ -7,6 +7,7 @@
 
 #include "core/memory/cudnn_allowance.hpp"
 #include "core/memory/model_sizer.hpp"
+#include "core/memory/offload_planner.hpp"
 #include "core/memory/path.hpp"
 #include "core/memory/plan_lines.hpp"
 #include "core/memory/remedies.hpp"
@@ -189,16 +190,19 @@ class Planner {
 }  // namespace
 
 JointPlan make_plan(const Demand& demand) {
-  const auto fit = [](const Demand& tried) { return Planner(tried).fit(); };
-  JointPlan joint = fit(demand);
+  JointPlan joint = fit_offloading(demand);
   if (joint.whole.fits) {
     allow_cudnn_if_spare(demand, joint);
     return joint;
   }
-  joint.whole.remedies = find_remedies(demand, joint.whole, fit);
+  joint.whole.remedies = find_remedies(demand, joint.whole, fit_offloading);
   for (Plan& plan : joint.models) plan.remedies = joint.whole.remedies;
   return joint;
 }
+
+JointPlan fit_as_given(const Demand& demand) { return Planner(demand).fit(); }
+
+JointPlan least_plan(const Demand& demand) { return Planner(demand).least(); }
 
 bool fits_gpus_through(const Demand& demand, Stage stage) { return Planner(demand).fits_gpus_through(stage); }
 

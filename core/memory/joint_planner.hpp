@@ -45,6 +45,9 @@ struct JointPlan {
 // no budget can satisfy.
 JointPlan make_plan(const Demand& demand);
 
+// These have no remedies, and offload only amounts that are given.
+JointPlan fit_as_given(const Demand& demand);
+JointPlan least_plan(const Demand& demand);
 // Whether the GPUs hold all that is raised up to the end of this stage, whatever the host's budget.
 bool fits_gpus_through(const Demand& demand, Stage stage);
 

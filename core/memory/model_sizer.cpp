@@ -9,6 +9,7 @@
 #include "core/graph/shard.hpp"
 #include "core/memory/device_layout.hpp"
 #include "core/memory/host_layout.hpp"
+#include "core/memory/offload.hpp"
 
 namespace plimsoll {
 namespace {
@@ -60,7 +61,9 @@ Capacity common_capacity(const ModelSpec& spec, const Settings& settings, const 
                   .rounds_activations = settings.quantize_activations && settings.quantization != Quantization::none,
                   .kv_format = small_kv ? kernels::KvFormat::int8 : kernels::KvFormat::f16,
                   .media_cache_bytes = given_media_cache_bytes(spec, settings)};
-  if (!circumstances.gpus.empty()) common.max_tile_rows = kGpuTileRows;
+  if (circumstances.gpus.empty()) return common;
+  common.max_tile_rows = kGpuTileRows;
+  choose_offload(spec, settings.cpu_offload_bytes.value_or(0), circumstances.threads, common);
   return common;
 }
 
@@ -108,7 +111,7 @@ const ModelSizer::OnDevice& ModelSizer::on_device(const Capacity& capacity) cons
   const auto [known, is_new] = on_device_.try_emplace(std::move(key));
   if (is_new) {
     const DeviceLayout device = lay_out_device(spec_, capacity, *sizing_);
-    known->second = {device.arena, device.scratch, std::ssize(device.decoder) + kSampleOps};
+    known->second = {device.arena, device.scratch, std::ssize(device.decoder) + kSampleOps, device.offloaded.arena};
   }
   return known->second;
 }
@@ -132,6 +135,7 @@ Footprint ModelSizer::footprint(Capacity capacity) const {
   const Carver host = lay_out_host(spec_, capacity).arena;
   for (const PlanItem& item : host.items()) all.take(item.name, item.bytes);
   workload_->add_allowances(capacity, all);
+  add_offload_lines(device.offloaded, capacity, gpus_, all);
   if (capacity.media_workers > 0) all.take(kMediaWorkers, capacity.media_workers * kMediaStackBytes);
   if (capacity.media_cache_bytes > 0) all.take(kMediaCache, capacity.media_cache_bytes);
   all.take("program", bookkeeping_bytes(capacity));
@@ -142,6 +146,7 @@ std::vector<std::string> ModelSizer::notices(const Capacity& capacity) const {
   const Capacity& wanted = range_.wanted;
   std::vector<std::string> notices = range_.notices;
   if (const auto notice = shard_notice(spec_)) notices.push_back(*notice);
+  if (capacity.offloaded_parts > 0) notices.push_back(offload_notice(spec_, capacity));
   notice_if_lowered(notices, "max-num-batched-tokens", wanted.step_rows, capacity.step_rows);
   notice_if_lowered(notices, "max-num-seqs", wanted.sequences(), capacity.sequences());
   notice_if_lowered(notices, "the minutes of an m4a upload", wanted.indexed_minutes, capacity.indexed_minutes);

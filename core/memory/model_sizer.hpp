@@ -44,6 +44,7 @@ class ModelSizer {
     Carver arena;
     Carver scratch;
     int64_t decoder_ops = 0;
+    Carver offloaded;
   };
 
   const OnDevice& on_device(const Capacity& capacity) const;

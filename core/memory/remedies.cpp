@@ -8,35 +8,21 @@
 #include <span>
 #include <utility>
 
+#include "core/memory/demand_copy.hpp"
 #include "core/settings/schema.hpp"
 #include "core/support/error.hpp"
 
 namespace plimsoll {
 namespace {
 
-// A demand with settings of its own, which may be changed.
-struct Trial {
-  explicit Trial(Demand original) : demand(std::move(original)) {
-    settings.reserve(demand.models.size());
-    for (Demand::Model& model : demand.models) model.settings = &settings.emplace_back(*model.settings);
-    if (demand.circumstances.serves) server = *std::exchange(demand.server.settings, &server);
-  }
-  Trial(const Trial&) = delete;
-  Trial& operator=(const Trial&) = delete;
-
-  Demand demand;
-  std::vector<Settings> settings;
-  ServerSettings server;
-};
-
 // A way to need less memory, at some cost that the user has to agree to.
 struct Saving {
   std::string_view key;
   std::string_view entry;  // The model whose entry takes the key. Empty: it is a flag.
-  std::function<void(Trial&)> apply;
+  std::function<void(DemandCopy&)> apply;
   std::function<std::string(const JointPlan&)> value;  // Empty if the flag takes none.
   // For one value that several models must share: sets it to the most that any has in the plan, over a divisor.
-  std::function<void(Trial&, const JointPlan&, int64_t divisor)> share = nullptr;
+  std::function<void(DemandCopy&, const JointPlan&, int64_t divisor)> share = nullptr;
 };
 
 // One that can be made in any model to which it applies.
@@ -82,6 +68,11 @@ constexpr ModelSaving kLosses[] = {
     {"beam-size", [](auto&, auto& s) { return s.beam_size > 1; }, [](auto& s) { s.beam_size = 1; }, "1"},
 };
 
+constexpr ModelSaving kOffloading[] = {
+    {"cpu-offload-gb", [](auto&, auto& s) { return s.cpu_offload_bytes && !s.on_demand; },
+     [](auto& s) { s.cpu_offload_bytes.reset(); }, "auto"},
+};
+
 bool is_from_flag(const Settings& settings, std::string_view key) {
   return std::any_of(settings.origins.begin(), settings.origins.end(), [key](const SettingOrigin& origin) {
     std::string_view source = origin.source;
@@ -93,7 +84,7 @@ bool is_from_flag(const Settings& settings, std::string_view key) {
 // `changed` are the models that the key reaches, and `helped` those in which it saves.
 Saving saving_in(const Demand& demand, const ModelSaving& kind, std::string_view entry,
                  const std::vector<size_t>& changed, const std::vector<size_t>& helped) {
-  const auto apply = [&kind, changed](Trial& trial) {
+  const auto apply = [&kind, changed](DemandCopy& trial) {
     for (const size_t i : changed) kind.apply(trial.settings[i]);
   };
   const bool is_shared = kind.set != nullptr && helped.size() > 1;
@@ -109,7 +100,7 @@ Saving saving_in(const Demand& demand, const ModelSaving& kind, std::string_view
     return kind.chosen == nullptr ? std::string(kind.value) : std::to_string(chosen(joint));
   };
   if (!is_shared) return {kind.key, entry, apply, value};
-  const auto share = [&kind, helped, chosen](Trial& trial, const JointPlan& joint, int64_t divisor) {
+  const auto share = [&kind, helped, chosen](DemandCopy& trial, const JointPlan& joint, int64_t divisor) {
     for (const size_t i : helped) kind.set(trial.settings[i], chosen(joint) / divisor);
   };
   return {kind.key, entry, apply, value, share};
@@ -142,7 +133,7 @@ void add_cache_saving(const Demand& demand, std::vector<Saving>& savings) {
     return given_media_cache_bytes(*model.spec, *model.settings) > 0;
   };
   if (std::none_of(demand.models.begin(), demand.models.end(), binds)) return;
-  const auto apply = [](Trial& trial) {
+  const auto apply = [](DemandCopy& trial) {
     for (Settings& settings : trial.settings) settings.media_cache_bytes.reset();
   };
   const auto gibibytes = [&demand](const JointPlan& joint) {
@@ -157,7 +148,7 @@ void add_server_savings(const Demand& demand, std::vector<Saving>& savings) {
   const auto unbind = [&](std::string_view key, std::optional<int64_t> ServerSettings::*given,
                           int64_t ServingCapacity::*chosen) {
     if (!(demand.server.settings->*given)) return;
-    savings.push_back({key, "", [given](Trial& trial) { (trial.server.*given).reset(); },
+    savings.push_back({key, "", [given](DemandCopy& trial) { (trial.server.*given).reset(); },
                        [chosen](const JointPlan& joint) { return std::to_string(joint.serving.*chosen); }});
   };
   unbind("max-connections", &ServerSettings::max_connections, &ServingCapacity::connections);
@@ -183,17 +174,18 @@ std::vector<Saving> possible_savings(const Demand& demand) {
   add_model_savings(demand, kBindingValues, savings);
   if (circumstances.serves) add_server_savings(demand, savings);
   if (!circumstances.gpus.empty() && !demand.models.front().settings->enforce_eager) {
-    savings.push_back({"enforce-eager", "", [](Trial& trial) {
+    savings.push_back({"enforce-eager", "", [](DemandCopy& trial) {
                          for (Settings& settings : trial.settings) settings.enforce_eager = true;
                        }});
   }
   add_on_demand_saving(demand, savings);
   add_model_savings(demand, kLosses, savings);
   if (!circumstances.serves && demand.models.front().settings->word_timestamps) {
-    savings.push_back({"no-word-timestamps", "", [](Trial& trial) { trial.settings.front().word_timestamps = false; }});
+    savings.push_back(
+        {"no-word-timestamps", "", [](DemandCopy& trial) { trial.settings.front().word_timestamps = false; }});
   }
   if (circumstances.threads > 1 && circumstances.gpus.empty()) {
-    savings.push_back({"threads", "", [](Trial& trial) { trial.demand.circumstances.threads = 1; },
+    savings.push_back({"threads", "", [](DemandCopy& trial) { trial.demand.circumstances.threads = 1; },
                        [](const JointPlan& /*joint*/) { return "1"; }});
   }
   return savings;
@@ -229,7 +221,7 @@ std::string spell(const Demand& demand, std::span<const Saving> savings, const J
 
 // The plan with the savings made, if it fits.
 std::optional<JointPlan> fit_with(const Demand& demand, std::span<const Saving> savings, const Fit& fit) {
-  Trial trial(demand);
+  DemandCopy trial(demand);
   for (const Saving& saving : savings) saving.apply(trial);
   JointPlan free = fit(trial.demand);
   if (!free.whole.fits) return std::nullopt;
@@ -280,6 +272,31 @@ std::string larger_budgets(const Demand& demand, const Plan& least) {
   return fmt::format("{}", fmt::join(flags, " "));
 }
 
+// By itself, or else with the losses that the host's budget calls for, or else with a larger one. It costs much speed,
+// so it is offered beside the other remedies, and never in place of one.
+std::string offloading(const Demand& demand, const Plan& least, const Fit& fit) {
+  const auto is_short = [](const GpuPlan& plan) { return plan.minimum_bytes > plan.gpu.budget_bytes; };
+  const auto moves_some = [](const Demand::Model& model) { return model.settings->cpu_offload_bytes > 0; };
+  if (least.gpus.empty()) return "";
+  if (std::ranges::none_of(least.gpus, is_short) && std::ranges::none_of(demand.models, moves_some)) return "";
+  std::vector<Saving> alone;
+  add_model_savings(demand, kOffloading, alone);
+  if (alone.empty()) return "";
+  DemandCopy trial(demand);
+  for (const Saving& saving : alone) saving.apply(trial);
+  const JointPlan moved = fit(trial.demand);
+  if (moved.whole.fits) return spell(demand, alone, moved);
+  for (const ModelSaving& loss : kLosses) {
+    if (loss.key != "quantization") continue;
+    std::vector<Saving> both = alone;
+    add_model_savings(demand, {&loss, 1}, both);
+    if (const auto joint = fit_with(demand, both, fit)) return spell(demand, both, *joint);
+  }
+  if (std::ranges::any_of(moved.whole.gpus, is_short)) return "";
+  return fmt::format("{}{}--host-memory {}MiB", spell(demand, alone, moved), alone.back().entry.empty() ? " " : "; ",
+                     divide_up(moved.whole.minimum_bytes, kMiB));
+}
+
 }  // namespace
 
 std::vector<std::string> find_remedies(const Demand& demand, const Plan& least, const Fit& fit) {
@@ -290,6 +307,7 @@ std::vector<std::string> find_remedies(const Demand& demand, const Plan& least, 
   };
   for (const Saving& saving : savings) attempt({&saving, 1});
   for (size_t count = 2; count <= savings.size() && remedies.empty(); ++count) attempt({savings.data(), count});
+  if (std::string keys = offloading(demand, least, fit); !keys.empty()) remedies.push_back(std::move(keys));
   if (fits_on_cpu(demand, fit)) remedies.emplace_back("--device cpu");
   if (std::string budgets = larger_budgets(demand, least); !budgets.empty()) remedies.push_back(std::move(budgets));
   return remedies;
