@@ -16,7 +16,7 @@ constexpr int32_t kDecoderStepsPerTile = 8;
 StepLoop::StepLoop(const ModelSpec& spec, const Capacity& capacity, kernels::Device& device,
                    const Checkpoint* checkpoint, Sharing sharing, Requests& requests)
     : requests_(requests),
-      runs_ahead_(device.is_asynchronous()),
+      runs_ahead_(device.is_asynchronous() && capacity.offloaded_parts == 0),
       gives_text_(spec.gives(OutputKind::text)),
       host_arena_(lay_out_host(spec, capacity).arena.bytes()),
       host_(lay_out_host(spec, capacity, host_arena_.data())),
