@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <list>
+#include <optional>
 #include <random>
 #include <stdexcept>
 
@@ -30,6 +31,16 @@ struct Tally {
   int64_t state_copies = 0;
   int64_t slid_chunks = 0;
   int64_t reuses_past_window = 0;
+  int64_t moved_pages = 0;
+  int64_t borrowing_steps = 0;
+  int64_t reclaiming_preemptions = 0;
+};
+
+// The memory of several models, whose pages differ in size.
+struct SharedMemory {
+  int32_t block_tokens = 0;
+  std::optional<BlockPool> pool;
+  std::vector<uint64_t> digests;
 };
 
 class Simulation {
@@ -38,17 +49,45 @@ class Simulation {
       : random_(seed), tally_(tally), has_states_(has_states), has_windows_(has_windows) {}
 
   void run(int32_t requests) {
+    scheduler_.emplace(limits_);
     for (int32_t steps = 0; requests > 0 || !requests_.empty(); ++steps) {
       require(steps < 1'000'000, "every admitted request ends");
-      may_continue_ = false;
-      for (int32_t i = below(4); i > 0 && requests > 0; --i) requests -= submit() ? 1 : 0;
-      if (!requests_.empty()) disturb(*std::next(requests_.begin(), below(std::ssize(requests_))));
-      step();
-      for (auto request = requests_.begin(); request != requests_.end();) respond(*request++);
+      take_turn(requests);
     }
-    require(scheduler_.idle() && scheduler_.free_pages() == limits_.pages, "all comes back");
-    require(!all_fit_ || scheduler_.preemptions() == 0, "none is preempted where all fit");
-    tally_.preemptions += scheduler_.preemptions();
+    require(scheduler_->free_pages() == limits_.pages, "all comes back");
+    check_end();
+  }
+
+  int32_t floor_blocks(int32_t block_tokens) const {
+    return static_cast<int32_t>(divide_up(limits_.pages, block_tokens / limits_.page_tokens));
+  }
+
+  void join(SharedMemory& shared) {
+    shared_ = &shared;
+    terms_ = {&*shared.pool, shared.block_tokens / limits_.page_tokens, floor_blocks(shared.block_tokens)};
+    scheduler_.emplace(limits_, terms_, [this](std::span<const PageMove> moves) {
+      for (const auto& [from, to] : moves) std::copy_n(&place(from, 0), limits_.page_tokens, &place(to, 0));
+      tally_.moved_pages += std::ssize(moves);
+    });
+    holders_.resize(scheduler_->page_pool().page_ids());
+  }
+
+  // Submits a few of the requests, and runs a step. False if there is nothing left to do.
+  bool take_turn(int32_t& requests) {
+    tally_.reclaiming_preemptions += scheduler_->preemptions() - own_preemptions_;
+    may_continue_ = false;
+    for (int32_t i = below(4); i > 0 && requests > 0; --i) requests -= submit() ? 1 : 0;
+    if (!requests_.empty()) disturb(*std::next(requests_.begin(), below(std::ssize(requests_))));
+    step();
+    for (auto request = requests_.begin(); request != requests_.end();) respond(*request++);
+    own_preemptions_ = scheduler_->preemptions();
+    return requests > 0 || !requests_.empty();
+  }
+
+  void check_end() {
+    require(scheduler_->idle() && scheduler_->page_pool().held_pages() == 0, "all comes back");
+    require(!all_fit_ || scheduler_->preemptions() == 0, "none is preempted where all fit");
+    tally_.preemptions += scheduler_->preemptions();
   }
 
  private:
@@ -81,7 +120,7 @@ class Simulation {
       testing::HeapMeter heap;
       ~Guard() { PLIMSOLL_CHECK(heap.allocations() == 0); }
     } guard;
-    return (scheduler_.*method)(arguments...);
+    return ((*scheduler_).*method)(arguments...);
   }
 
   int32_t below(int64_t end) { return static_cast<int32_t>(random_() % end); }
@@ -104,11 +143,12 @@ class Simulation {
   }
 
   bool holds_pages(SequenceId id) const {
-    return !scheduler_.pages(id).empty() || !scheduler_.sliding_pages(id).pages.empty();
+    return !scheduler_->pages(id).empty() || !scheduler_->sliding_pages(id).pages.empty();
   }
 
-  static void push(Sequence& sequence, int32_t token) {
-    const uint64_t before = sequence.digests.empty() ? 1 : sequence.digests.back();
+  // No two models have the same digests.
+  void push(Sequence& sequence, int32_t token) const {
+    const uint64_t before = sequence.digests.empty() ? reinterpret_cast<uintptr_t>(this) : sequence.digests.back();
     sequence.digests.push_back((before ^ (before >> 29)) * 0xbf58476d1ce4e5b9 + token);
     sequence.tokens.push_back(token);
   }
@@ -121,7 +161,7 @@ class Simulation {
 
   bool submit() {
     const int32_t width = one_in(3) ? 2 + below(3) : 1;
-    if (!scheduler_.has_room(width)) return false;
+    if (!scheduler_->has_room(width)) return false;
     const RequestShape shape{one_in(2), std::exchange(may_continue_, true) && one_in(2)};
     Request& request = requests_.emplace_back(
         Request{.id = call(&Scheduler::admit, width, uint64_t{0}, has_shapes_ ? shape : RequestShape()),
@@ -247,7 +287,7 @@ class Simulation {
     std::vector<bool> is_written(states_.size());
     for (const Chunk& chunk : step.chunks) {
       const std::vector<uint64_t>& digests = find(find(requests_, chunk.request).sequences, chunk.sequence).digests;
-      const SlotId slot = scheduler_.state_slot(chunk);
+      const SlotId slot = scheduler_->state_slot(chunk);
       require(!is_written.at(slot), "a slot has one writer");
       is_written[slot] = true;
       require(chunk.first_position == 0 || states_[slot] == digests.at(chunk.first_position - 1),
@@ -261,14 +301,18 @@ class Simulation {
     int32_t running = 0;
     for (Request& request : requests_) {
       for (Sequence& sequence : request.sequences) {
-        for (const PageId page : scheduler_.pages(sequence.id)) ++holders_.at(page);
-        for (const PageId page : scheduler_.sliding_pages(sequence.id).pages) ++holders_.at(page);
+        for (const PageId page : scheduler_->pages(sequence.id)) ++holders_.at(page);
+        for (const PageId page : scheduler_->sliding_pages(sequence.id).pages) ++holders_.at(page);
         running += holds_pages(sequence.id) ? 1 : 0;
         if (!holds_pages(sequence.id)) sequence.runs = false;
       }
     }
     require(running <= limits_.running, "few sequences hold pages");
-    require(std::count(holders_.begin(), holders_.end(), 0) == scheduler_.free_pages(), "pages are conserved");
+    const int64_t held = std::ssize(holders_) - std::ranges::count(holders_, 0);
+    require(held == scheduler_->page_pool().held_pages(), "pages are conserved");
+    const int64_t most = held + scheduler_->free_pages();
+    require(shared_ != nullptr ? most >= limits_.pages : most == limits_.pages, "it can have its floor");
+    if (shared_ != nullptr && held > int64_t{terms_.floor_blocks} * terms_.block_pages) ++tally_.borrowing_steps;
   }
 
   void check_progress(const Step& step, bool is_in_order) const {
@@ -290,7 +334,7 @@ class Simulation {
     Request& request = find(requests_, chunk.request);
     Sequence& sequence = find(request.sequences, chunk.sequence);
     const PageGroups& groups = limits_.groups;
-    const SlidingPages sliding = scheduler_.sliding_pages(chunk.sequence);
+    const SlidingPages sliding = scheduler_->sliding_pages(chunk.sequence);
     const int32_t end = chunk.first_position + chunk.rows;
     require(!request.is_paused, "a paused request gets no rows");
     require(!sequence.had_last_row, "a last row comes once");
@@ -302,7 +346,7 @@ class Simulation {
       tally_.cached_tokens += chunk.first_position;
       if (groups.sliding > 0 && sliding.first_place > 0) ++tally_.reuses_past_window;
     }
-    attend(chunk, sequence, {scheduler_.pages(chunk.sequence)}, 0, groups.full, 0);
+    attend(chunk, sequence, {scheduler_->pages(chunk.sequence)}, 0, groups.full, 0);
     if (groups.sliding > 0) {
       const int32_t first_seen = std::max(0, chunk.first_position + 1 - groups.window);
       require(first_seen - sliding.first_place * limits_.page_tokens <= limits_.page_tokens,
@@ -344,7 +388,11 @@ class Simulation {
     return *found;
   }
 
-  uint64_t& place(PageId page, int32_t index) { return memory_.at(int64_t{page} * limits_.page_tokens + index); }
+  uint64_t& place(PageId page, int32_t index) {
+    if (shared_ == nullptr) return memory_.at(int64_t{page} * limits_.page_tokens + index);
+    return shared_->digests.at(page / terms_.block_pages * shared_->block_tokens +
+                               page % terms_.block_pages * limits_.page_tokens + index);
+  }
 
   std::mt19937 random_;
   Tally& tally_;
@@ -354,7 +402,10 @@ class Simulation {
   bool has_shapes_ = one_in(2);
   bool may_continue_ = false;
   SchedulerLimits limits_ = draw_limits();
-  Scheduler scheduler_{limits_};
+  SharedMemory* shared_ = nullptr;
+  PoolTerms terms_;
+  std::optional<Scheduler> scheduler_;
+  int64_t own_preemptions_ = 0;  // At the end of its last turn.
   std::list<Request> requests_;  // By age, as are their sequences.
   std::vector<uint64_t> memory_ = std::vector<uint64_t>(int64_t{limits_.pages} * limits_.page_tokens);
   std::vector<uint64_t> states_ = std::vector<uint64_t>(limits_.state_slots);
@@ -392,6 +443,47 @@ TEST(SchedulerSimulation, SlidingGroupsHoldOnlyTheirWindowAndEveryRequestEndsInT
   for (const int64_t count :
        {tally.slid_chunks, tally.reuses_past_window, tally.copies, tally.waiting_forks, tally.preemptions}) {
     EXPECT_GT(count, 2'000);
+  }
+}
+
+// Two to four models, of every kind, get their requests in bursts and take turns in any order.
+void lend_and_borrow(unsigned seed, Tally& tally) {
+  std::mt19937 random(seed);
+  SharedMemory shared{.block_tokens = 6 + static_cast<int32_t>(random() % 20)};
+  std::list<Simulation> models;
+  int32_t blocks = 0;
+  for (unsigned count = 2 + random() % 3; count > 0; --count) {
+    const bool has_states = random() % 4 == 0;
+    const bool has_windows = random() % 3 == 0;
+    blocks += models.emplace_back(random(), has_states, tally, has_windows).floor_blocks(shared.block_tokens);
+  }
+  shared.pool.emplace(blocks);
+  shared.digests.resize(int64_t{blocks} * shared.block_tokens);
+  for (Simulation& model : models) model.join(shared);
+
+  std::vector<int32_t> requests(models.size());
+  for (int32_t round = 0, bursts = 12, busy = 1; bursts > 0 || busy > 0; ++round) {
+    require(round < 1'000'000, "every admitted request ends");
+    if (bursts > 0 && (busy == 0 || random() % 40 == 0)) {
+      requests[random() % requests.size()] += 20;
+      --bursts;
+    }
+    busy = 0;
+    for (size_t i = 0; Simulation & model : models) {
+      int32_t& left = requests[i++];
+      if (random() % 4 == 0 || model.take_turn(left)) ++busy;
+    }
+  }
+  for (Simulation& model : models) model.check_end();
+}
+
+TEST(SchedulerSimulation, ModelsThatLendAndBorrowReadTheirOwnTokensAndKeepTheirFloors) {
+  Tally tally;
+  for (unsigned seed = 0; seed < 200; ++seed) ASSERT_NO_THROW(lend_and_borrow(seed, tally)) << "seed " << seed;
+  EXPECT_EQ(tally.completed + tally.cancelled, 48'000);
+  for (const int64_t count : {tally.borrowing_steps, tally.moved_pages, tally.reclaiming_preemptions,
+                              tally.cached_tokens, tally.state_copies, tally.slid_chunks}) {
+    EXPECT_GT(count, 1'000);
   }
 }
 
