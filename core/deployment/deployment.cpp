@@ -92,6 +92,7 @@ void Deployment::make_plan() {
   scratch_bytes = joint.scratch_bytes;
   region = std::move(joint.region);
   media_cache_bytes = joint.media_cache_bytes;
+  pool = std::move(joint.pool);
 }
 
 void Deployment::plan_or_refuse() {

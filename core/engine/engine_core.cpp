@@ -10,6 +10,7 @@
 #include "core/deployment/deployment.hpp"
 #include "core/engine/model_region.hpp"
 #include "core/engine/runner.hpp"
+#include "core/engine/shared_pool.hpp"
 #include "core/engine/trial_start.hpp"
 #include "core/host/process_memory.hpp"
 
@@ -47,6 +48,7 @@ struct EngineCore::Parts {
   ~Parts() { scheduler.end(); }
 
   std::unique_ptr<kernels::Device> device;
+  std::optional<SharedPool> pool;
   std::unique_ptr<MediaCache> cache;
   FairScheduler scheduler;
   Preparer preparer;
@@ -69,7 +71,8 @@ EngineCore::EngineCore(Deployment& deployment, const Startup& startup)
   return_free_memory();
 
   kernels::Device& device = *parts_->device;
-  parts_->cache = std::make_unique<MediaCache>(deployment.media_cache_bytes);
+  SharedPool& pool = parts_->pool.emplace(deployment.pool, device);
+  parts_->cache = pool.make_media_cache(deployment.media_cache_bytes);
   const bool shares_scratch = deployment.models.size() > 1 || deployment.region.bytes > 0;
   const kernels::Address scratch = shares_scratch ? device.allocate(deployment.scratch_bytes) : kernels::Address();
   const Sharing sharing{scratch, [&to = parts_->scheduler] { to.wake(); },
@@ -89,7 +92,7 @@ EngineCore::EngineCore(Deployment& deployment, const Startup& startup)
     if (runner.settings.on_demand) {
       rows = parts_->region->try_out(runner);
     } else {
-      rows = runner.load(device, *parts_->cache, sharing);
+      rows = runner.load(device, *parts_->cache, pool.sharing_for(i, sharing));
       runner.note_loaded();
       deployment.models[i]->checkpoint.reset();
     }

@@ -44,6 +44,8 @@ class Runner : public ServedModel, public ScheduledModel {
     last_step_ = Clock::now();
     const std::lock_guard lock(statistics_mutex_);
     statistics_.is_resident = true;
+    statistics_.kv_cache = {.floor_bytes = std::max(pooled_pages_, model_.plan.capacity.pages()) * page_bytes_,
+                            .is_shared = pooled_pages_ > 0};
     statistics_.loads += seconds ? 1 : 0;
     statistics_.load_seconds += seconds.value_or(0);
   }
@@ -112,11 +114,15 @@ class Runner : public ServedModel, public ScheduledModel {
     work();
   }
 
-  double kv_usage(int64_t free_pages) const {
-    return 1 - static_cast<double>(free_pages) / static_cast<double>(model_.plan.capacity.pages());
+  // Under the statistics' lock. In a pool, the free pages include those that it could borrow.
+  void note_kv_cache(int64_t held_pages, int64_t cached_pages, int64_t free_pages) {
+    statistics_.kv_usage = static_cast<double>(held_pages) / static_cast<double>(held_pages + free_pages);
+    statistics_.kv_cache.held_bytes = held_pages * page_bytes_;
+    statistics_.kv_cache.cached_bytes = cached_pages * page_bytes_;
   }
 
   Commons commons_;
+  int64_t pooled_pages_ = 0;  // Its floor, if it is in the pool.
   AdmissionQueue queue_;
   std::unique_ptr<Ledger> ledger_;
   mutable std::mutex statistics_mutex_;
@@ -124,6 +130,9 @@ class Runner : public ServedModel, public ScheduledModel {
   ModelStatistics before_load_;  // An engine's own counters start from 0 at each load.
 
  private:
+  int64_t page_bytes_ = model_.spec.paged_layers.empty()
+                            ? 0
+                            : page_bytes(model_.spec, model_.plan.capacity.kv_format, model_.circumstances);
   Deadline last_step_;
   std::mutex unqueued_mutex_;
 };

@@ -256,7 +256,7 @@ class SpeechRunner final : public Runner {
   void settle() {
     {
       const std::lock_guard lock(statistics_mutex_);
-      statistics_.kv_usage = kv_usage(engine_->free_pages());
+      note_kv_cache(model_.plan.capacity.pages() - engine_->free_pages(), 0, engine_->free_pages());
       statistics_.media_queries = before_load_.media_queries + engine_->window_counters().cache_queries;
       statistics_.media_hits = before_load_.media_hits + engine_->window_counters().cache_hits;
     }

@@ -33,6 +33,7 @@ class TextRunner final : public Runner {
   void open(MediaCache& cache, const Sharing& sharing) override {
     const Capacity& capacity = model_.plan.capacity;
     limits_ = planned_limits(model_);
+    media_cache_ = &cache;
     ledger_ = std::make_unique<Ledger>(model_.plan.ledger_bytes);
     choices_ = std::make_unique<Ledger>(capacity.scheduler_limits().sequences);
     admission_ = std::make_unique<Admission>(model_, *ledger_, cache);
@@ -41,6 +42,8 @@ class TextRunner final : public Runner {
 
   int64_t load(kernels::Device& device, MediaCache& cache, Sharing sharing) override {
     const Capacity& capacity = model_.plan.capacity;
+    if (const PoolTerms& terms = sharing.pool_terms; terms.pool != nullptr)
+      pooled_pages_ = int64_t{terms.floor_blocks} * terms.block_pages;
     const ImageTools tools{model_.images.get(), &cache, settings.image_background};
     engine_ =
         std::make_unique<TextEngine>(model_.spec, capacity, device, model_.checkpoint.get(), tools, std::move(sharing));
@@ -102,12 +105,13 @@ class TextRunner final : public Runner {
   }
 
   void attend_requests() override {
+    media_cache_->refill();
     works_.take_arrivals([&](TextWork& work) {
       for (TextWork::Prompt& prompt : work.prompts) engine_->submit(*prompt.request, &prompt != &work.prompts.front());
     });
     const std::lock_guard lock(statistics_mutex_);
     if (works_.sweep([&](TextWork& work) { return attend_to(work); })) queue_.nudge();
-    statistics_.kv_usage = kv_usage(engine_->free_pages());
+    note_pages();
   }
 
   bool has_requests() const override {
@@ -126,8 +130,7 @@ class TextRunner final : public Runner {
     if (!has_requests() || !engine_->step(slice_seconds)) return false;
     const Deadline now = Clock::now();
     const std::lock_guard lock(statistics_mutex_);
-    statistics_.preemptions = before_load_.preemptions + engine_->preemptions();
-    statistics_.kv_usage = kv_usage(engine_->free_pages());
+    note_pages();
     works_.sweep([&](TextWork& work) { return report(work, now); });
     queue_.nudge();  // A step also gives back the files of the images that it has encoded.
     return true;
@@ -138,6 +141,13 @@ class TextRunner final : public Runner {
     int64_t bytes = 0;
     int64_t choices = 0;
   };
+
+  // Another model's step can change all of these.
+  void note_pages() {
+    const PagePool& pages = engine_->page_pool();
+    note_kv_cache(pages.held_pages(), pages.cached_pages(), pages.free_pages());
+    statistics_.preemptions = before_load_.preemptions + engine_->preemptions();
+  }
 
   int64_t cached_bytes() const override { return grammars_->idle_bytes(); }
   int64_t count_requests(const Work& work) const override {
@@ -317,6 +327,7 @@ class TextRunner final : public Runner {
   const InputProcessor processor_;
   std::vector<std::unique_ptr<ServedModel>> adapters_;
   PromptLimits limits_;
+  MediaCache* media_cache_ = nullptr;
   std::unique_ptr<Ledger> choices_;  // It counts those that are admitted, and not bytes.
   std::unique_ptr<Grammars> grammars_;
   // The preparer's.

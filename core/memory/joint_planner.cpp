@@ -10,6 +10,7 @@
 #include "core/memory/offload_planner.hpp"
 #include "core/memory/path.hpp"
 #include "core/memory/plan_lines.hpp"
+#include "core/memory/pool_sizes.hpp"
 #include "core/memory/remedies.hpp"
 #include "core/memory/server_sizer.hpp"
 #include "core/support/error.hpp"
@@ -20,6 +21,7 @@ namespace {
 // The bounds of what the models share.
 struct SharedBounds {
   int64_t region_share = 0;
+  int64_t has_pool = 0;
 };
 
 // A size for every member of the plan.
@@ -49,8 +51,12 @@ std::vector<Footprint> wanted_capacities(const std::vector<ModelSizer>& sizers) 
   return all;
 }
 
+// The pool costs a few pages, and is of most use when memory is so short that contexts are cut.
 // To be resident together is worth more than caches are, and less than a context.
-Range<SharedBounds> shared_range() { return {.raises = {{Stage::clients, &SharedBounds::region_share, kWholeRegion}}}; }
+Range<SharedBounds> shared_range() {
+  return {.raises = {{Stage::context, &SharedBounds::has_pool, 1},
+                     {Stage::clients, &SharedBounds::region_share, kWholeRegion}}};
+}
 
 class Planner {
  public:
@@ -118,15 +124,19 @@ class Planner {
     for (size_t i = 0; i < models.size(); ++i) {
       if (const int64_t bytes = client_bytes(choice, i); bytes > 0) models[i].lines.take(kRequestLedger, bytes);
     }
-    return host_lines(demand_, models, server_lines(choice.server, models), region(choice).bytes);
+    return host_lines(demand_, models, server_lines(choice.server, models), region(choice).bytes, pool(choice));
   }
 
   std::vector<PlanItem> lines_of_gpu(const Choice& choice) const {
-    return gpu_lines(demand_, choice.models, region(choice).bytes);
+    return gpu_lines(demand_, choice.models, region(choice).bytes, pool(choice));
   }
 
   RegionPlan region(const Choice& choice) const {
     return plan_region(demand_, choice.models, choice.shared.region_share);
+  }
+
+  PoolPlan pool(const Choice& choice) const {
+    return choice.shared.has_pool > 0 ? plan_pool(demand_, choice.models) : PoolPlan();
   }
 
   bool has_gpus() const { return !demand_.circumstances.gpus.empty(); }
@@ -159,6 +169,7 @@ class Planner {
                               .gpus = gpu_plans(choice)},
                     .serving = server_.capacity(choice.server, choice.models),
                     .region = region(choice)};
+    joint.pool = pool(choice);
     joint.models.assign(sizers_.size(), joint.whole);
     std::vector<std::string>& notices = joint.whole.notices;
     if (joint.whole.fits) notices = server_.notices(choice.server);

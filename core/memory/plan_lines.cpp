@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/memory/library_kernels.hpp"
+#include "core/memory/pool_sizes.hpp"
 #include "core/support/small_thread.hpp"
 #include "kernels/group/device_group.hpp"
 
@@ -70,17 +71,22 @@ void add_cuda_lines(const Demand& demand, Carver& all) {
 
 int64_t padding_bytes(int64_t allocated_bytes) { return round_up(allocated_bytes, kGpuPageBytes) - allocated_bytes; }
 
-// Several models have the scratch, the region and each other arena allocated apart. One has both at once, and a
-// benchmark the marker that it waits on too.
-int64_t padding_bytes(const Demand& demand, const std::vector<Footprint>& models, int64_t region_bytes) {
+// Several models have the scratch, the region, the pool and each other arena allocated apart. One has both at once, and
+// a benchmark the marker that it waits on too.
+int64_t padding_bytes(const Demand& demand, const std::vector<Footprint>& models, int64_t region_bytes,
+                      const PoolPlan& pool) {
   const int64_t scratch_bytes = with_most_scratch(models).scratch.bytes();
   if (models.size() == 1 && region_bytes == 0) {
     return padding_bytes(models.front().arena_bytes + scratch_bytes) +
            (demand.circumstances.bench_sequences > 0 ? kGpuPageBytes : 0);
   }
-  int64_t bytes = padding_bytes(scratch_bytes) + padding_bytes(region_bytes);
+  int64_t bytes = padding_bytes(scratch_bytes) + padding_bytes(region_bytes) + padding_bytes(pool.bytes());
   for (size_t i = 0; i < models.size(); ++i) {
-    if (!demand.models[i].settings->on_demand) bytes += padding_bytes(models[i].arena_bytes);
+    if (demand.models[i].settings->on_demand) continue;
+    const Capacity& capacity = models[i].capacity;
+    const int64_t pooled_pages = pool.share_of(i).block_pages > 0 ? capacity.pages() : 0;
+    bytes += padding_bytes(models[i].arena_bytes -
+                           pooled_pages * page_bytes(*demand.models[i].spec, capacity.kv_format, demand.circumstances));
   }
   return bytes;
 }
@@ -88,12 +94,14 @@ int64_t padding_bytes(const Demand& demand, const std::vector<Footprint>& models
 }  // namespace
 
 std::vector<PlanItem> host_lines(const Demand& demand, const std::vector<Footprint>& models, const Carver& server,
-                                 int64_t region_bytes) {
+                                 int64_t region_bytes, const PoolPlan& pool) {
   const Circumstances& circumstances = demand.circumstances;
   Lines lines = lines_of_models(demand, models, &Footprint::lines);
   Carver& common = lines.common;
   if (region_bytes > 0 && circumstances.gpus.empty()) common.take(kRegionLine, region_bytes);
   if (region_bytes > 0) common.take("threads", kEngineStackBytes);  // The loader's.
+  const int64_t pool_bytes = pool.table_bytes + (circumstances.gpus.empty() ? pool.rounding_bytes : 0);
+  if (pool_bytes > 0) common.take(kKvPool, pool_bytes);
   common.take("program", kProgramBytes);
   for (const PlanItem& item : server.items()) common.take(item.name, item.bytes);
   const auto gpus = static_cast<int>(circumstances.gpus.size());
@@ -104,10 +112,12 @@ std::vector<PlanItem> host_lines(const Demand& demand, const std::vector<Footpri
   return std::move(lines).joined();
 }
 
-std::vector<PlanItem> gpu_lines(const Demand& demand, const std::vector<Footprint>& models, int64_t region_bytes) {
+std::vector<PlanItem> gpu_lines(const Demand& demand, const std::vector<Footprint>& models, int64_t region_bytes,
+                                const PoolPlan& pool) {
   Lines lines = lines_of_models(demand, models, &Footprint::gpu_lines);
   if (region_bytes > 0) lines.common.take(kRegionLine, region_bytes);
-  lines.common.take("rounding to pages", padding_bytes(demand, models, region_bytes));
+  if (pool.rounding_bytes > 0) lines.common.take(kKvPool, pool.rounding_bytes);
+  lines.common.take("rounding to pages", padding_bytes(demand, models, region_bytes, pool));
   return std::move(lines).joined();
 }
 

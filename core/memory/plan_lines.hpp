@@ -10,9 +10,10 @@ namespace plimsoll {
 
 // The host's lines. Each of `models` has what a server adds to its ledger.
 std::vector<PlanItem> host_lines(const Demand& demand, const std::vector<Footprint>& models, const Carver& server,
-                                 int64_t region_bytes);
+                                 int64_t region_bytes, const PoolPlan& pool);
 
 // What each GPU holds, without its overheads.
-std::vector<PlanItem> gpu_lines(const Demand& demand, const std::vector<Footprint>& models, int64_t region_bytes);
+std::vector<PlanItem> gpu_lines(const Demand& demand, const std::vector<Footprint>& models, int64_t region_bytes,
+                                const PoolPlan& pool);
 
 }  // namespace plimsoll

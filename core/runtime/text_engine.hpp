@@ -40,7 +40,7 @@ class TextEngine final : StepLoop::Requests {
   // For a benchmark, which can time only the ops that are run one by one.
   void stop_replaying() { loop_.executor().stop_replaying(); }
 
-  int32_t free_pages() const { return loop_.scheduler().free_pages(); }
+  const PagePool& page_pool() const { return loop_.scheduler().page_pool(); }
   int64_t preemptions() const { return loop_.scheduler().preemptions(); }
   ImageEncoder::Counters image_counters() const { return image_encoder_.counters(); }
 

@@ -1,5 +1,7 @@
 #include "core/server/memory_report.hpp"
 
+#include <algorithm>
+
 #include "core/deployment/deployment.hpp"
 #include "core/engine/engine_core.hpp"
 #include "core/host/process_memory.hpp"
@@ -31,7 +33,11 @@ void write_model(JsonWriter& json, const ServedModel& model) {
   json.field("running", statistics.running_requests).field("waiting", statistics.waiting_requests);
   json.field("on_demand", model.settings.on_demand).field("resident", statistics.is_resident);
   json.field("loads", statistics.loads);
-  json.field("kv_cache_usage", statistics.kv_usage).end_object();
+  json.field("kv_cache_usage", statistics.kv_usage);
+  const KvCacheUse& kv = statistics.kv_cache;
+  json.key("kv_cache").begin_object().field("floor_bytes", kv.floor_bytes).field("held_bytes", kv.held_bytes);
+  json.field("cached_bytes", kv.cached_bytes).field("borrowed_bytes", kv.borrowed_bytes());
+  json.field("shared", kv.is_shared).end_object().end_object();
 }
 
 void write_live(JsonWriter& json, const Monitoring& monitoring) {
@@ -44,8 +50,14 @@ void write_live(JsonWriter& json, const Monitoring& monitoring) {
   json.end_array();
 
   const MediaCache::Counters cache = monitoring.engine.cache_counters();
-  json.key("media_cache").begin_object().field("capacity_bytes", monitoring.deployment.media_cache_bytes);
-  json.field("used_bytes", cache.used_bytes).field("pinned_bytes", cache.pinned_bytes).end_object();
+  const PoolPlan& pool = monitoring.deployment.pool;
+  const int64_t floor_bytes = media_floor_bytes(monitoring.deployment);
+  json.key("media_cache").begin_object().field("capacity_bytes", floor_bytes);
+  json.field("used_bytes", cache.used_bytes).field("pinned_bytes", cache.pinned_bytes);
+  json.field("borrowed_bytes", std::max<int64_t>(0, cache.used_bytes - floor_bytes));
+  json.field("shared", pool.media.block_pages > 0).end_object();
+  json.key("pool").begin_object().field("capacity_bytes", pool.bytes());
+  json.field("block_bytes", pool.block_bytes).end_object();
 
   json.key("models").begin_array();
   for (const ServedModel& model : monitoring.context.models) write_model(json, model);
@@ -53,6 +65,12 @@ void write_live(JsonWriter& json, const Monitoring& monitoring) {
 }
 
 }  // namespace
+
+int64_t media_floor_bytes(const Deployment& deployment) {
+  const PoolPlan::Share& media = deployment.pool.media;
+  return media.block_pages > 0 ? media.floor_blocks * media.block_pages * MediaCache::kPageBytes
+                               : deployment.media_cache_bytes;
+}
 
 void read_ledgers(const openai::Context& context, const std::function<void(const LedgerReading&)>& use) {
   const auto read_semaphore = [&](std::string_view name, const Semaphore& semaphore) {

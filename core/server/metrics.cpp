@@ -1,3 +1,4 @@
+#include <functional>
 #include <string>
 
 #include "core/deployment/deployment.hpp"
@@ -67,6 +68,22 @@ void write_models(MetricsWriter& out, const openai::Context& context) {
   write(Counter, "plimsoll_model_load_seconds_total", &S::load_seconds, "Time that those loads took.");
 }
 
+void write_kv_caches(MetricsWriter& out, const Monitoring& monitoring) {
+  out.begin(Gauge, "plimsoll_pool_bytes", "The pool that KV caches and the media cache share; 0 if there is none.")
+      .add(monitoring.deployment.pool.bytes());
+  const auto write = [&](std::string_view name, auto figure, std::string_view help) {
+    out.begin(Gauge, name, help);
+    for (const ServedModel& model : monitoring.context.models) {
+      const KvCacheUse use = model.statistics().kv_cache;
+      out.add(std::invoke(figure, use), with_model({}, model.name()));
+    }
+  };
+  write("plimsoll_kv_cache_floor_bytes", &KvCacheUse::floor_bytes, "The KV cache that the model can always have.");
+  write("plimsoll_kv_cache_held_bytes", &KvCacheUse::held_bytes, "What its running sequences hold.");
+  write("plimsoll_kv_cache_cached_bytes", &KvCacheUse::cached_bytes, "What only its prefix cache holds.");
+  write("plimsoll_kv_cache_borrowed_bytes", &KvCacheUse::borrowed_bytes, "How far those two are over the floor.");
+}
+
 void write_plan(MetricsWriter& out, const Deployment& deployment) {
   out.begin(Gauge, "plimsoll_budget_bytes", "The host memory that the process may take.")
       .add(deployment.circumstances.budget_bytes);
@@ -105,8 +122,8 @@ void write_ledgers(MetricsWriter& out, const openai::Context& context) {
 
 void write_media_cache(MetricsWriter& out, const Monitoring& monitoring) {
   const MediaCache::Counters cache = monitoring.engine.cache_counters();
-  out.begin(Gauge, "plimsoll_media_cache_capacity_bytes", "The size of the media cache.")
-      .add(monitoring.deployment.media_cache_bytes);
+  out.begin(Gauge, "plimsoll_media_cache_capacity_bytes", "The size of the media cache; in the pool, its floor.")
+      .add(media_floor_bytes(monitoring.deployment));
   out.begin(Gauge, "plimsoll_media_cache_used_bytes", "What its entries take.").add(cache.used_bytes);
   out.begin(Gauge, "plimsoll_media_cache_pinned_bytes", "What the entries in use take.").add(cache.pinned_bytes);
   out.begin(Counter, "plimsoll_media_cache_evictions_total", "Entries that made room.").add(cache.evictions);
@@ -132,6 +149,7 @@ void metrics(const Monitoring& monitoring, http::Exchange& exchange) {
   exchange.begin(200, "text/plain; version=0.0.4; charset=utf-8");
   MetricsWriter out(exchange);
   write_models(out, monitoring.context);
+  write_kv_caches(out, monitoring);
   write_plan(out, monitoring.deployment);
   write_gpus(out, monitoring.deployment.plan.gpus);
   write_ledgers(out, monitoring.context);
