@@ -5,6 +5,7 @@
 #include <boost/json/serialize.hpp>
 #include <boost/json/value.hpp>
 
+#include "core/deployment/borrowing.hpp"
 #include "core/deployment/deployment.hpp"
 #include "core/deployment/plan_accounts.hpp"
 #include "core/memory/image_sizes.hpp"
@@ -63,7 +64,8 @@ json::object model_json(const Deployment& deployment, const PlannedModel& model)
                      {"max_model_len", capacity.context},
                      {"max_num_seqs", capacity.sequences()},
                      {"max_num_batched_tokens", capacity.step_rows},
-                     {"kv_cache_tokens", model.spec.is_bidirectional ? 0 : capacity.kv_tokens()}};
+                     {"kv_cache_tokens", model.spec.is_bidirectional ? 0 : capacity.kv_tokens()},
+                     {"max_kv_cache_tokens", model.spec.is_bidirectional ? 0 : most_kv_tokens(deployment, model)}};
   if (capacity.offloaded_parts > 0) {
     const OffloadSummary moved = summarise_offload(model.spec, capacity);
     entry["cpu_offload"] = {{"freed_bytes", moved.freed_bytes},

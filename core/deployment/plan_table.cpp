@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "core/deployment/borrowing.hpp"
 #include "core/deployment/deployment.hpp"
 #include "core/deployment/plan_accounts.hpp"
 #include "core/deployment/plan_report.hpp"
@@ -95,7 +96,7 @@ std::string counted(int64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
-std::string capacity_lines(const PlannedModel& model) {
+std::string capacity_lines(const Deployment& deployment, const PlannedModel& model) {
   const ModelSpec& spec = model.spec;
   const Capacity& capacity = model.plan.capacity;
   const auto at_once = [&](int64_t count, std::string_view noun) {
@@ -112,8 +113,11 @@ std::string capacity_lines(const PlannedModel& model) {
     return fact("Context", fmt::format("{}, for {:g} s of audio at a time", context, seconds)) +
            at_once(capacity.requests, "recording");
   }
+  const int64_t most_tokens = most_kv_tokens(deployment, model);
+  const std::string borrowing =
+      most_tokens > capacity.kv_tokens() ? fmt::format(", and up to {} from the shared pool", most_tokens) : "";
   std::string text = fact("Context", context) + at_once(capacity.sequences(), "sequence") +
-                     fact("KV cache", counted(capacity.kv_tokens(), "token"));
+                     fact("KV cache", counted(capacity.kv_tokens(), "token") + borrowing);
   if (capacity.item_tokens == 0) return text;
   return text + fact("Images", fmt::format("{:.1f} megapixels, in up to {} tokens",
                                            static_cast<double>(capacity.image_pixels) / 1e6,
@@ -137,8 +141,9 @@ std::string model_lines(const Deployment& deployment, const PlannedModel& model)
     text += fact("Served as", fmt::format("{}", fmt::join(model.settings.served_names, ", ")));
   }
   if (model.adapter_files) text += fact("Adapter", model.adapter_files->name());
-  for (const LoraModule& module : model.settings.lora_modules) text += fact("Adapter", module.name + ": " + module.path);
-  text += capacity_lines(model) + fact("Runs on", place_of(model));
+  for (const LoraModule& module : model.settings.lora_modules)
+    text += fact("Adapter", module.name + ": " + module.path);
+  text += capacity_lines(deployment, model) + fact("Runs on", place_of(model));
   for (const std::string& notice : model.plan.notices) text += fact("Note", notice);
   return text;
 }
@@ -149,7 +154,8 @@ std::string server_lines(const Deployment& deployment) {
   std::string text = "\nServer\n" + fact("At once", counted(serving.connections, "connection")) +
                      fact("Bodies", fmt::format("up to {} of JSON", format_bytes(serving.max_body_bytes)));
   if (serving.spool_bytes > 0) {
-    text += fact("Uploads", fmt::format("{} in {}", format_bytes(serving.spool_bytes), deployment.spool_folder.string()));
+    text +=
+        fact("Uploads", fmt::format("{} in {}", format_bytes(serving.spool_bytes), deployment.spool_folder.string()));
   }
   // The server's own come first.
   size_t notices = deployment.plan.notices.size();

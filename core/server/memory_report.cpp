@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/deployment/borrowing.hpp"
 #include "core/deployment/deployment.hpp"
 #include "core/engine/engine_core.hpp"
 #include "core/host/process_memory.hpp"
@@ -65,12 +66,6 @@ void write_live(JsonWriter& json, const Monitoring& monitoring) {
 }
 
 }  // namespace
-
-int64_t media_floor_bytes(const Deployment& deployment) {
-  const PoolPlan::Share& media = deployment.pool.media;
-  return media.block_pages > 0 ? media.floor_blocks * media.block_pages * MediaCache::kPageBytes
-                               : deployment.media_cache_bytes;
-}
 
 void read_ledgers(const openai::Context& context, const std::function<void(const LedgerReading&)>& use) {
   const auto read_semaphore = [&](std::string_view name, const Semaphore& semaphore) {

@@ -8,11 +8,6 @@
 
 namespace plimsoll {
 
-class Deployment;
-
-// What the media cache can always have.
-int64_t media_floor_bytes(const Deployment& deployment);
-
 struct LedgerReading {
   std::string_view name;
   std::string_view model;  // Empty if all models share it.

@@ -1,6 +1,8 @@
+#include <algorithm>
 #include <functional>
 #include <string>
 
+#include "core/deployment/borrowing.hpp"
 #include "core/deployment/deployment.hpp"
 #include "core/engine/engine_core.hpp"
 #include "core/host/process_memory.hpp"
@@ -126,6 +128,8 @@ void write_media_cache(MetricsWriter& out, const Monitoring& monitoring) {
       .add(media_floor_bytes(monitoring.deployment));
   out.begin(Gauge, "plimsoll_media_cache_used_bytes", "What its entries take.").add(cache.used_bytes);
   out.begin(Gauge, "plimsoll_media_cache_pinned_bytes", "What the entries in use take.").add(cache.pinned_bytes);
+  out.begin(Gauge, "plimsoll_media_cache_borrowed_bytes", "How far its entries are over the floor.")
+      .add(std::max<int64_t>(0, cache.used_bytes - media_floor_bytes(monitoring.deployment)));
   out.begin(Counter, "plimsoll_media_cache_evictions_total", "Entries that made room.").add(cache.evictions);
 }
 

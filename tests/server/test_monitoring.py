@@ -63,6 +63,10 @@ def test_memory_is_the_plan_and_what_is_live(build, engine, three_models):
     assert 0.9 * peak_before <= live["peak_resident_bytes"] <= 1.1 * peak_after
     assert 0 < live["resident_bytes"] <= live["peak_resident_bytes"] <= plan["host"]["planned_bytes"]
     assert live["connections"] >= 1
+    for model in live["models"]:
+        use = model.pop("kv_cache")
+        assert use["floor_bytes"] > use["held_bytes"] == use["cached_bytes"] == use["borrowed_bytes"] == 0
+        assert use["shared"] == (model["kind"] != "speech")
     assert live["models"] == [
         {"name": name, "kind": name, "running": 0, "waiting": 0, "kv_cache_usage": 0} for name in MODELS
     ]
@@ -102,6 +106,7 @@ def test_metrics_agree_with_memory(server):
             for s in scrape.samples(f"plimsoll_ledger_{figure}")
         ]
         assert found == [(one["name"], one.get("model"), one[figure]) for one in live["ledgers"]]
+    assert live["media_cache"].pop("shared")
     for figure, value in live["media_cache"].items():
         assert scrape.value(f"plimsoll_media_cache_{figure}") == value
 
