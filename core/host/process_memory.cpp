@@ -12,7 +12,7 @@
 #include "core/support/bytes.hpp"
 
 // The linker's names for where this program's or library's code begins and ends.
-extern "C" [[gnu::visibility("hidden")]] char __ehdr_start[], __etext[];  // NOLINT
+extern "C" [[gnu::visibility("hidden")]] char __ehdr_start[], _etext[];  // NOLINT
 
 namespace plimsoll {
 namespace {
@@ -54,7 +54,7 @@ void return_free_memory() { malloc_trim(0); }
 
 void return_code_pages() {
   const auto page_bytes = sysconf(_SC_PAGESIZE);
-  madvise(__ehdr_start, (&__etext[0] - &__ehdr_start[0]) / page_bytes * page_bytes, MADV_DONTNEED);
+  madvise(__ehdr_start, (&_etext[0] - &__ehdr_start[0]) / page_bytes * page_bytes, MADV_DONTNEED);
 }
 
 }  // namespace plimsoll
