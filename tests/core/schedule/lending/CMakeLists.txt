@@ -1,0 +1,1 @@
+plimsoll_test(lending plimsoll_schedule)
