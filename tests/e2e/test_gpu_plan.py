@@ -102,7 +102,7 @@ def test_a_refusal_names_what_is_short_and_flags_that_fit(engine, llama, flags, 
 
 
 def test_a_model_that_no_setting_fits_is_told_to_find_more_gpus(engine, tmp_path):
-    run = engine("plan", published_shapes.write(tmp_path, QWEN_32B_GPTQ), "--gpus=8GiB", "--json", *HOST, code=3)
+    run = engine("plan", published_shapes.write(tmp_path, QWEN_32B_GPTQ), "--gpus=2GiB", "--json", *HOST, code=3)
     assert run.documents()[0]["remedies"] == [] and "--tensor-parallel-size" in run.err
 
 

@@ -10,8 +10,10 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import families
 import pictures
 import quantized_checkpoints
+import random_mixtures
 import random_text_models
 import random_vision_models
 import random_whisper
@@ -50,6 +52,7 @@ def add_models(folder: Path) -> None:
     transformers.logging.disable_progress_bar()
     random_text_models.make(folder / "llama", "llama")
     random_text_models.make(folder / "qwen3-bf16", "qwen3", "bfloat16")
+    families.make(folder / "qwen3-moe", random_mixtures.FAMILIES["qwen3_moe"])
     random_vision_models.make(folder / "idefics3", "idefics3")
     random_vision_models.make(folder / "qwen2.5-vl", "qwen2_5_vl")
     source = random_text_models.make(folder / "qwen2", "qwen2", "float16", intermediate_size=128)

@@ -25,7 +25,7 @@ def test_every_part_runs_from_a_bundle_on_simulated_gpus(build, unsanitized):
     assert all(line.startswith("[simulated] ") for line in run.stdout.splitlines() if line)
     skipped = [subject for subject in re.findall(r"skipped  (.*?):", run.stdout) if "llama.cpp" not in subject]
     assert skipped == ["models on 4 GPUs", "compute-sanitizer"]
-    assert "19 passed, 0 failed, 9 measured" in run.stdout
+    assert "21 passed, 0 failed, 9 measured" in run.stdout
     assert run.stdout.count("x llama.cpp's") == (4 if shutil.which("llama-bench") else 0)
     assert "transformers loads it in" in run.stdout
     assert run.stdout.count("x transformers'") == 4

@@ -7,6 +7,7 @@ from typing import Any
 WHISPER_TURBO = "openai/whisper-large-v3-turbo"
 LLAMA_8B = "meta-llama/Meta-Llama-3-8B"
 GEMMA_12B = "google/gemma-3-12b-it"  # Its language model alone.
+QWEN_30B_MOE = "Qwen/Qwen3-30B-A3B"
 QWEN_32B_GPTQ = "Qwen/Qwen2.5-Coder-32B-Instruct-GPTQ-Int4"
 QWEN_32B_AWQ = "Qwen/Qwen2.5-32B-Instruct-AWQ"
 
@@ -34,6 +35,8 @@ SHAPES = {
     LLAMA_8B: decoder("LlamaForCausalLM", 4096, 14_336, 32, 32, vocab_size=128_256, max_position_embeddings=8192),
     GEMMA_12B: decoder("Gemma3ForCausalLM", 3840, 15_360, 48, 16, head_dim=256, vocab_size=262_208)
     | {"max_position_embeddings": 131_072, "sliding_window": 1024, "tie_word_embeddings": True},
+    QWEN_30B_MOE: decoder("Qwen3MoeForCausalLM", 2048, 6144, 48, 32, head_dim=128, vocab_size=151_936)
+    | {"max_position_embeddings": 40_960, "num_key_value_heads": 4, "num_experts": 128, "moe_intermediate_size": 768},
     QWEN_32B_GPTQ: qwen_32b("gptq", desc_act=False, sym=True),
     QWEN_32B_AWQ: qwen_32b("awq", version="gemm", zero_point=True),
     WHISPER_TURBO: {

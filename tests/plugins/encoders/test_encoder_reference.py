@@ -171,6 +171,17 @@ def test_gpus_give_the_vectors_of_the_cpu(engine, gpus, tmp_path, architecture, 
     assert error_of(run(gpus.engine, folder, TEXTS[:5], *flags), expected) < GPU_BOUND
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("architecture", "mode"), [("BertModel", "mean"), ("Qwen3Model", "last")])
+def test_offloaded_layers_give_the_vectors_of_the_cpu(engine, gpus, tmp_path, architecture, mode):
+    folder = tmp_path / "model"
+    random_encoders.make(folder, architecture, **DECODER)
+    expected = run(engine, add_modules(folder, mode, dense=24), TEXTS[:5], "--device", "cpu")
+    flags = ["--device", "cuda", "--cpu-offload-gb", 1, "--max-num-batched-tokens", 64, "--max-model-len", 160]
+    assert gpus.engine.plan(folder, "--task=embed", *flags)["models"][0]["cpu_offload"]["whole_layers"] > 0
+    assert error_of(run(gpus.engine, folder, TEXTS[:5], *flags), expected) < GPU_BOUND
+
+
 def test_a_gpu_gives_the_scores_of_transformers(gpus, tmp_path):
     folder = tmp_path / "model"
     model = random_encoders.make(folder, "BertForSequenceClassification", num_labels=1)

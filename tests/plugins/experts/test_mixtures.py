@@ -64,6 +64,21 @@ def test_fused_tensors_give_what_the_published_ones_do(generate_probe, models, t
     assert torch.equal(scores_of(generate_probe, tmp_path), scores_of(generate_probe, models[name]))
 
 
+@pytest.mark.parametrize(("hidden", "square"), [(32, "gate_up_proj"), (64, "down_proj")])
+def test_a_square_tensor_is_transposed_if_its_neighbour_is(generate_probe, tmp_path, hidden, square):
+    folder = families.make(tmp_path, case("qwen3_moe", QWEN3 | {"moe_intermediate_size": hidden}, {}))
+    expected = scores_of(generate_probe, folder)
+    load_reference(folder).save_pretrained(folder, save_original_format=False)
+    assert torch.equal(scores_of(generate_probe, folder), expected)
+
+    def transpose(tensors):
+        assert tensors[f"model.layers.0.mlp.experts.{square}"].shape == (7, 64, 64)
+        tensors.update({name: each.mT.contiguous() for name, each in tensors.items() if each.dim() == 3})
+
+    edit_tensors(folder, transpose)
+    assert torch.equal(scores_of(generate_probe, folder), expected)
+
+
 def test_mxfp4_as_transformers_reads_it(generate_probe, models):
     assert_agrees(load_reference(models["mxfp4"]), *run(generate_probe, models["mxfp4"], random_prompt(150)))
 

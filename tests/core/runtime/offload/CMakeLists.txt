@@ -1,0 +1,1 @@
+plimsoll_test(offloaded_ops plimsoll_runtime plimsoll_reference)

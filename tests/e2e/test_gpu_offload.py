@@ -1,0 +1,123 @@
+"""Models that are partly on the CPU, beside one GPU or several, against the CPU alone."""
+
+import asyncio
+
+import families
+import pictures
+import pytest
+import quantized_checkpoints
+import random_mixtures
+import random_qwen3_5
+import random_text_models
+import reciter
+import sounds
+from async_http import COMPLETIONS, ask, post
+from gpu_scores import BF16_BOUND, GATED_BOUND, LOGPROB_BOUND, SMALL, largest_difference, steered, text_requests
+from gpus import is_inside, needs_simulator
+
+MIB = 1 << 20
+# In GiB. Any amount moves one part.
+ONE_PART, EVERYTHING = 1e-9, 1
+LAST_EXPERTS, LAST_LAYER = "the experts of layer 1,", "runs the matmuls of layer 1,"
+ALL_LAYERS = "the matmuls of layers 0 to "
+
+
+def assert_matches_cpu(gpus, model, amount, notice, count=1, bound=LOGPROB_BOUND, reference=None, **options):
+    gpus.show(count, capability=options.pop("capability", 75))
+    requests = options.pop("requests", None) or text_requests()
+    options = SMALL | {"threads": 2} | options
+    expected = gpus.generate_probe.answers(reference or model, *requests, device="cpu", **options)
+    options |= {"device": "cuda", "tensor_parallel_size": count, "cpu_offload_gb": amount}
+    job = gpus.generate_probe(model, requests, **options)
+    assert notice in job.log
+    print(difference := largest_difference(job.answers, expected))
+    assert difference < bound
+
+
+def make_mixture(folder, name="qwen3_moe"):
+    return families.make(folder, random_mixtures.FAMILIES[name])
+
+
+@pytest.fixture(scope="module")
+def mixture(tmp_path_factory):
+    return make_mixture(tmp_path_factory.mktemp("mixture"))
+
+
+@pytest.mark.parametrize(("amount", "notice", "count"), [(ONE_PART, LAST_EXPERTS, 1), (EVERYTHING, ALL_LAYERS, 2)])
+def test_experts(gpus, mixture, amount, notice, count):
+    assert_matches_cpu(gpus, mixture, amount, notice, count, GATED_BOUND)
+
+
+@pytest.mark.parametrize(("amount", "notice", "count"), [(ONE_PART, LAST_LAYER, 2), (EVERYTHING, ALL_LAYERS, 1)])
+def test_whole_layers(gpus, small_text_model, amount, notice, count):
+    assert_matches_cpu(gpus, small_text_model, amount, notice, count)
+
+
+@pytest.mark.parametrize("quantization", ["int4", pytest.param("int8", marks=pytest.mark.slow)])
+def test_weights_that_are_rounded_while_loading(gpus, mixture, quantization):
+    options = {"quantization": quantization, "quantize_activations": False}
+    assert_matches_cpu(gpus, mixture, EVERYTHING, ALL_LAYERS, bound=GATED_BOUND, **options)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("count", [1, 2])
+@pytest.mark.parametrize(
+    "recipe", [quantized_checkpoints.GPTQ | {"desc_act": True}, quantized_checkpoints.AWQ], ids=["act-order", "awq"]
+)
+def test_a_quantized_checkpoint(gpus, tmp_path, recipe, count):
+    source = random_text_models.make(tmp_path / "qwen2", "qwen2", "float16", intermediate_size=128)
+    quantized, plain = quantized_checkpoints.convert(source, tmp_path / "converted", recipe)
+    assert_matches_cpu(gpus, quantized, EVERYTHING, ALL_LAYERS, count, reference=plain)
+
+
+@pytest.mark.slow
+def test_mxfp4_experts_with_biases_and_bf16_activations(gpus, tmp_path):
+    model = random_mixtures.make_mxfp4(tmp_path)
+    assert_matches_cpu(gpus, model, EVERYTHING, ALL_LAYERS, 2, BF16_BOUND, capability=80)
+
+
+@pytest.mark.slow
+def test_recurrent_layers_and_a_shared_expert(gpus, tmp_path):
+    model = random_qwen3_5.make(tmp_path, experts=True, text_only=True, num_experts_per_tok=4)
+    assert_matches_cpu(gpus, model, EVERYTHING, ALL_LAYERS, bound=GATED_BOUND)
+
+
+@pytest.mark.slow
+def test_the_decoder_of_a_vision_model(gpus, small_vision_model):
+    request = pictures.about(pictures.saved(pictures.noise(140, 56)), question="?", max_tokens=3, **steered(70))
+    options = {"bound": GATED_BOUND, "requests": [request], "max_num_batched_tokens": 64}
+    assert_matches_cpu(gpus, small_vision_model, EVERYTHING, ALL_LAYERS, **options)
+
+
+@pytest.mark.slow
+def test_the_decoder_of_a_speech_model(gpus, brief_whisper, tmp_path):
+    flags = [sounds.write(tmp_path / "clip.wav", sounds.music(0.8)), "--no-temperature-fallback", "--device"]
+    [expected] = gpus.engine.transcripts(brief_whisper, *flags, "cpu")
+    run = gpus.engine.transcribe(brief_whisper, "--output-format=json", *flags, "cuda", "--cpu-offload-gb", EVERYTHING)
+    assert "the CPU runs the matmuls" in run.err
+    assert run.documents()[0]["text"] == expected["text"] != ""
+
+
+@needs_simulator
+def test_a_server_that_fits_only_so_takes_nothing_after_ready(gpus, mixture, tmp_path):
+    wide = {"moe_intermediate_size": 2048}
+    flags = [reciter.variant(mixture, tmp_path / "model", config=wide), "--load-format=dummy", "--threads=2"]
+    flags += ["--max-model-len=128", "--max-num-seqs=4", "--max-num-batched-tokens=16"]
+    least_bytes = gpus.engine.plan(*flags, "--device=cuda", "--port=0")["devices"][0]["minimum_bytes"]
+    flags += ["--gpu-memory", least_bytes - 7 * MIB]
+    assert "--cpu-offload-gb auto" in gpus.engine("serve", *flags, "--device=cuda", code=3).err
+
+    with gpus.serve(*flags, "--cpu-offload-gb=auto") as server:
+        gpus.take_events()
+        requests = [post(COMPLETIONS, prompt=[n] * n, max_tokens=4, ignore_eos=True, logprobs=2) for n in (1, 5, 35)]
+
+        async def together():
+            return await asyncio.gather(*(ask(server.port, request) for request in requests))
+
+        assert [reply.json()["usage"]["completion_tokens"] for reply in asyncio.run(together())] == [4] * 3
+        server.wait_until_idle()
+        assert {event.kind for event in gpus.take_events()} == {"replay"}
+        memory = server.memory()
+        assert memory["models"][0]["cpu_offload"]["expert_layers"] == 2
+        assert all(map(is_inside, memory["devices"]))
+        assert server.peak_bytes() <= memory["host"]["planned_bytes"]
