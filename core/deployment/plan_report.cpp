@@ -70,7 +70,8 @@ json::object model_json(const Deployment& deployment, const PlannedModel& model)
     const OffloadSummary moved = summarise_offload(model.spec, capacity);
     entry["cpu_offload"] = {{"freed_bytes", moved.freed_bytes},
                             {"expert_layers", moved.expert_layers.size()},
-                            {"whole_layers", moved.whole_layers.size()}};
+                            {"whole_layers", moved.whole_layers.size()},
+                            {"attention_layers", moved.attention_layers}};
   }
   if (model.spec.pools()) entry["dimensions"] = model.spec.dimensions();
   if (capacity.item_tokens > 0) {

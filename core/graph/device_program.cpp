@@ -172,7 +172,7 @@ class HalfRewriter {
 
   bool absorb_rotations(size_t index) {
     const Node& attention = nodes_[index];
-    if (attention.kind != NodeKind::self_attention) return false;
+    if (attention.kind != NodeKind::self_attention || program_.runs_on_host(attention)) return false;
     const auto is_its_own_rotation = [&](size_t at) {
       return at < nodes_.size() && nodes_[at].kind == NodeKind::rotate && reads(nodes_[at].output) == 1 &&
              nodes_[at].kv.head_width == attention.kv.head_width &&
@@ -226,8 +226,12 @@ DeviceProgram encoder_for_device(const ModelSpec& spec, bool has_half_activation
   return program;
 }
 
-DeviceProgram decoder_for_device(const ModelSpec& spec, bool has_half_activations) {
+DeviceProgram decoder_for_device(const ModelSpec& spec, bool has_half_activations, std::span<const int32_t> on_host) {
   DeviceProgram program{spec.decoder, std::vector<Storage>(spec.decoder.values.size())};
+  for (const Node& node : program.nodes) {
+    if (node.kind != NodeKind::self_attention) continue;
+    program.storage[node.output].is_made_on_host = std::ranges::count(on_host, node.state) > 0;
+  }
   if (has_half_activations) HalfRewriter(program).rewrite(spec.pools() ? program.output : kNoValue);
   return program;
 }

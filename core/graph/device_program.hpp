@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "core/graph/encoder_cut.hpp"
@@ -50,6 +51,8 @@ struct DeviceProgram : Program {
 //  - queries and keys are turned as the keys are stored;
 //  - a residual that nothing reads again is updated in place.
 DeviceProgram encoder_for_device(const ModelSpec& spec, bool has_half_activations);
-DeviceProgram decoder_for_device(const ModelSpec& spec, bool has_half_activations);
+// Attention over the paged layers in `on_host` is the CPU's, so nothing is fused into it.
+DeviceProgram decoder_for_device(const ModelSpec& spec, bool has_half_activations,
+                                 std::span<const int32_t> on_host = {});
 
 }  // namespace plimsoll

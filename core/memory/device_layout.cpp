@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <span>
 #include <utility>
 
 #include "core/graph/device_program.hpp"
@@ -41,7 +42,7 @@ class LayoutBuilder {
         host_base_(host_base) {}
 
   DeviceLayout build() {
-    mark_offloaded(decoder_, capacity_.offloaded_parts);
+    layout_.offloaded.paged_layers = offloaded_paged_layers(spec_, capacity_);
     spec_.pools() ? place_pooling_model() : place_generating_model();
     if (capacity_.offloaded_parts > 0) place_host_rooms();
     layout_.workspace = scratch_ + layout_.scratch.take("kernel workspace", workspace_bytes());
@@ -190,21 +191,32 @@ class LayoutBuilder {
     PLIMSOLL_CHECK(pool_.block_pages * page.bytes() <= pool_.block_bytes);
     std::vector<Address> strips;
     strips.reserve(page.strips.size());
-    for (int64_t offset = 0; const PageLayout::Strip& strip : page.strips) {
+    // Strips are offloaded from the last one back.
+    size_t own_strips = page.strips.size();
+    for (const int32_t i : layout_.offloaded.paged_layers)
+      own_strips = std::min<size_t>(own_strips, page.layers[i].strip);
+    for (int64_t offset = 0; const PageLayout::Strip& strip : std::span(page.strips).first(own_strips)) {
       strips.push_back(is_pooled ? pool_.data + offset : take("K/V pages", capacity_.pages() * strip.bytes));
       offset += pool_.block_pages * strip.bytes;
     }
+    const PageLayout host_page = lay_out_page(spec_, capacity_.groups, capacity_.kv_format, *host_sizing_);
+    for (const PageLayout::Strip& strip : std::span(host_page.strips).subspan(own_strips)) {
+      PLIMSOLL_CHECK(!is_pooled);
+      strips.push_back(take_on_host("K/V pages", capacity_.pages() * strip.bytes));
+    }
     std::vector<bool> is_covered(strips.size());
     for (size_t i = 0; i < page.layers.size(); ++i) {
-      const auto [group, strip, offset] = page.layers[i];
+      const bool on_host = layout_.offloaded.has_layer(i);
+      const PageLayout& its_page = on_host ? host_page : page;
+      const auto [group, strip, offset] = its_page.layers[i];
       const KvShape& shape = spec_.paged_layers[i];
       kernels::KvCache cache{strips[strip] + offset, is_pooled ? pool_.blocks * pool_.block_pages : capacity_.pages(),
                              shape.heads, shape.head_width, capacity_.kv_format};
       cache.may_round = capacity_.rounds_activations;
-      if (!page.strips[strip].is_uniform) cache.page_stride = page.strips[strip].bytes;
+      if (!its_page.strips[strip].is_uniform) cache.page_stride = its_page.strips[strip].bytes;
       cache.block_pages = pool_.block_pages;
       cache.block_stride = pool_.block_bytes;
-      layout_.paged_layers.push_back(typed(cache, half_));
+      layout_.paged_layers.push_back(on_host ? cache : typed(cache, half_));
       layout_.layer_groups.push_back(group);
       if (!is_covered[strip]) layout_.page_parts.push_back(layout_.paged_layers.back());
       is_covered[strip] = page.strips[strip].is_uniform;
@@ -315,8 +327,13 @@ class LayoutBuilder {
       if (!instruction.keeps_output) output = std::max(output, bytes_of(tensors.output));
       workspace = std::max(workspace, host_sizing_->workspace_bytes(op));
     }
-    layout_.offloaded.rooms = {take_on_host("CPU activations", input), take_on_host("CPU activations", other),
-                               take_on_host("CPU activations", output), take_on_host("CPU workspace", workspace)};
+    const auto take_room = [&](int64_t bytes) { return take_on_host("CPU activations", bytes); };
+    HostRooms& rooms = layout_.offloaded.rooms;
+    rooms = {take_room(input), take_room(other), take_room(output), take_on_host("CPU workspace", workspace)};
+    if (layout_.offloaded.paged_layers.empty()) return;
+    rooms.row_table = take_room(capacity_.step_rows * int64_t{sizeof(int32_t)});
+    rooms.spans = take_room(capacity_.sequences() * int64_t{sizeof(kernels::AttentionSpan)});
+    rooms.block_table = take_room(capacity_.block_table_length() * int64_t{sizeof(int32_t)});
   }
 
   int64_t workspace_bytes() const {
@@ -344,7 +361,7 @@ class LayoutBuilder {
   bool has_halves_ = sizing_.has_half_activations();
   DataType half_ = has_halves_ && half_format_ == kernels::WeightFormat::bf16 ? DataType::bf16 : DataType::f16;
   DeviceProgram encoder_ = encoder_for_device(spec_, has_halves_);
-  DeviceProgram decoder_ = decoder_for_device(spec_, has_halves_);
+  DeviceProgram decoder_ = offloaded_decoder(spec_, capacity_, has_halves_);
   DeviceLayout layout_;
 };
 

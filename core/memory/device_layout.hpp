@@ -1,6 +1,7 @@
 // A model laid out in a device's arena: where every tensor lies, and its programs as ops over those addresses.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -30,6 +31,11 @@ struct WeightSlots {
 
 // What lies in the host's memory for each GPU: see offload.hpp.
 struct OffloadedLayout : WeightSlots {
+  bool has_layer(size_t paged_layer) const {
+    return std::ranges::count(paged_layers, static_cast<int32_t>(paged_layer)) > 0;
+  }
+
+  std::vector<int32_t> paged_layers;  // Those of the layout whose caches are here.
   HostRooms rooms;
   Carver arena;
 };
@@ -94,7 +100,9 @@ struct DeviceLayout : WeightSlots {
     for (const Instruction& instruction : decoder) {
       if (!instruction.on_host) visit(instruction.op);
     }
-    for (const kernels::KvCache& cache : paged_layers) visit(kernels::CopyPage{cache});
+    for (size_t i = 0; i < paged_layers.size(); ++i) {
+      if (!offloaded.has_layer(i)) visit(kernels::CopyPage{paged_layers[i]});
+    }
     for (const kernels::AttentionWeights& op : alignment) visit(op);
     if (pooled.data) return;
     visit(gather_hidden);

@@ -35,7 +35,7 @@ std::vector<ModelSizer> make_sizers(const Demand& demand) {
   std::vector<ModelSizer> sizers;
   for (const Demand::Model& model : demand.models) {
     try {
-      sizers.emplace_back(*model.spec, *model.settings, demand.circumstances);
+      sizers.emplace_back(*model.spec, *model.settings, demand.circumstances, model.offloaded_parts);
     } catch (const UsageError& error) {
       if (demand.models.size() == 1) throw;
       throw UsageError(fmt::format("{}: {}", model.name, error.what()));

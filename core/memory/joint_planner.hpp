@@ -18,7 +18,8 @@ struct Demand {
   struct Model {
     const ModelSpec* spec = nullptr;
     const Settings* settings = nullptr;
-    std::string_view name;  // No two have the same.
+    std::string_view name;        // No two have the same.
+    int64_t offloaded_parts = 0;  // That have been chosen for `cpu-offload-gb: auto`.
   };
   struct Server {
     const ServerSettings* settings = nullptr;
@@ -45,7 +46,7 @@ struct JointPlan {
 // no budget can satisfy.
 JointPlan make_plan(const Demand& demand);
 
-// These have no remedies, and offload only amounts that are given.
+// These have no remedies, and choose nothing for `cpu-offload-gb: auto`.
 JointPlan fit_as_given(const Demand& demand);
 JointPlan least_plan(const Demand& demand);
 // Whether the GPUs hold all that is raised up to the end of this stage, whatever the host's budget.

@@ -171,6 +171,11 @@ class Lowering {
     return placed_.is_encoder && spec_.takes(InputKind::audio) ? layout_.step.counting : layout_.step.positions;
   }
 
+  Side side_of(const Node& node) const {
+    if (!placed_.program.runs_on_host(node)) return Side::device;
+    return node.kind == NodeKind::experts ? Side::host_experts : Side::host_layers;
+  }
+
   Instruction matmul(const Node& node, const kernels::Op& op) const {
     const DeviceProgram& program = placed_.program;
     return {.op = op,
@@ -180,7 +185,7 @@ class Lowering {
   }
 
   kernels::Linear linear(const Node& node, const Rows& input, const Rows& residual, const Rows& out) const {
-    const Side side = placed_.program.runs_on_host(node) ? Side::host_layers : Side::device;
+    const Side side = side_of(node);
     const bool on_images = spec_.takes(InputKind::image) && placed_.is_encoder;
     return {.input = input,
             .weights = weights_.matrix(node.matrix, on_images ? MatrixUse::image_matmul : MatrixUse::matmul, side),
@@ -193,7 +198,7 @@ class Lowering {
   }
 
   kernels::Experts experts(const Node& node, const Rows& input, const Rows& scores, const Rows& out) const {
-    const Side side = placed_.program.runs_on_host(node) ? Side::host_experts : Side::device;
+    const Side side = side_of(node);
     const TensorRef& down = node.matrix.back();
     // Each member has its own of these numbers.
     TensorRef first{.shape = {1}, .row_cut = {.whole = spec_.shards, .end = spec_.shards}};
@@ -237,8 +242,10 @@ class Lowering {
       store.rotated_queries = attend.queries;
     }
     const int32_t group = node.state >= 0 ? layout_.layer_groups[node.state] : 0;
-    if (!node.shares_cache) code.push_back({.op = store, .page_group = group});
-    code.push_back({.op = attend, .sees_whole_images = node.sees_whole_images, .page_group = group});
+    const bool on_host = placed_.program.runs_on_host(node);
+    if (!node.shares_cache) code.push_back({.op = store, .page_group = group, .on_host = on_host});
+    code.push_back(
+        {.op = attend, .sees_whole_images = node.sees_whole_images, .page_group = group, .on_host = on_host});
   }
 
   // Over consecutive pages, with every token in view.
@@ -257,7 +264,7 @@ class Lowering {
             .output = out,
             .bounds = span,
             .soft_cap = node.soft_cap,
-            .sinks = weights_.vector(node.vectors[0])};
+            .sinks = weights_.vector(node.vectors[0], side_of(node))};
   }
 
   kernels::Attention over_own_rows(const Node& node, const Rows& queries, const Rows& out,

@@ -54,7 +54,8 @@ std::unique_ptr<Workload> make_workload(const ModelSpec& spec, const Settings& s
   return (spec.takes(InputKind::image) ? make_vision_workload : make_text_workload)(spec, settings, circumstances);
 }
 
-Capacity common_capacity(const ModelSpec& spec, const Settings& settings, const Circumstances& circumstances) {
+Capacity common_capacity(const ModelSpec& spec, const Settings& settings, const Circumstances& circumstances,
+                         int64_t chosen_parts) {
   const bool small_kv = settings.kv_cache_type == KvCacheType::int8;
   Capacity common{.context = longest_context(spec, settings),
                   .quantization = settings.quantization,
@@ -63,14 +64,16 @@ Capacity common_capacity(const ModelSpec& spec, const Settings& settings, const 
                   .media_cache_bytes = given_media_cache_bytes(spec, settings)};
   if (circumstances.gpus.empty()) return common;
   common.max_tile_rows = kGpuTileRows;
-  choose_offload(spec, settings.cpu_offload_bytes.value_or(0), circumstances.threads, common);
+  const std::optional<int64_t> given = settings.cpu_offload_bytes;
+  common.offloaded_parts = given ? parts_to_free(spec, settings.quantization, *given) : chosen_parts;
+  if (common.offloaded_parts > 0) common.offload_threads = std::max<int64_t>(1, circumstances.threads / spec.shards);
   return common;
 }
 
 Range<Capacity> range_of(const Workload& workload, const ModelSpec& spec, const Settings& settings,
-                         const Circumstances& circumstances) {
+                         const Circumstances& circumstances, int64_t chosen_parts) {
   if (circumstances.settled) return {*circumstances.settled, *circumstances.settled};
-  Range<Capacity> range = workload.range(common_capacity(spec, settings, circumstances));
+  Range<Capacity> range = workload.range(common_capacity(spec, settings, circumstances, chosen_parts));
   if (!circumstances.gpus.empty()) {
     range.raises.push_back({Stage::large_steps, &Capacity::max_tile_rows, kLargeGpuTileRows});
   }
@@ -93,7 +96,8 @@ int64_t Footprint::bytes_of(std::string_view item) const {
   return line == nullptr ? 0 : line->bytes;
 }
 
-ModelSizer::ModelSizer(const ModelSpec& spec, const Settings& settings, const Circumstances& circumstances)
+ModelSizer::ModelSizer(const ModelSpec& spec, const Settings& settings, const Circumstances& circumstances,
+                       int64_t chosen_parts)
     : spec_(spec),
       gpus_(std::ssize(circumstances.gpus)),
       captures_(gpus_ > 0 && !settings.enforce_eager && !spec.pools()),
@@ -101,7 +105,10 @@ ModelSizer::ModelSizer(const ModelSpec& spec, const Settings& settings, const Ci
       graph_share_(circumstances.graph_share),
       sizing_(sizing_for(circumstances)),
       workload_(make_workload(spec, settings, circumstances)),
-      range_(range_of(*workload_, spec, settings, circumstances)) {}
+      range_(range_of(*workload_, spec, settings, circumstances, chosen_parts)) {
+  // The CPU's attention takes no padded step, and little is left for a graph by then.
+  if (!offloaded_paged_layers(spec, range_.least).empty()) captures_ = false;
+}
 
 const ModelSizer::OnDevice& ModelSizer::on_device(const Capacity& capacity) const {
   std::vector<int64_t> key;

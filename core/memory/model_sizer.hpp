@@ -30,7 +30,9 @@ struct Footprint {
 class ModelSizer {
  public:
   // The arguments must outlive this. Throws UsageError for settings that no budget can satisfy.
-  ModelSizer(const ModelSpec& spec, const Settings& settings, const Circumstances& circumstances);
+  // `chosen_parts` are offloaded if the settings leave the amount open.
+  ModelSizer(const ModelSpec& spec, const Settings& settings, const Circumstances& circumstances,
+             int64_t chosen_parts = 0);
 
   const Range<Capacity>& range() const { return range_; }
   const Workload& workload() const { return *workload_; }

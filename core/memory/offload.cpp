@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <span>
 #include <string_view>
 
+#include "core/memory/page_layout.hpp"
 #include "core/memory/weight_formats.hpp"
 #include "kernels/cpu/cpu_device.hpp"
 #include "kernels/cuda/sizing/cuda_sizing.hpp"
@@ -13,6 +13,8 @@
 
 namespace plimsoll {
 namespace {
+
+using Kind = OffloadPart::Kind;
 
 // "12", of "model.layers.12.mlp.up_proj.weight". Empty for a tensor outside the layers.
 std::string_view layer_of(std::string_view name) {
@@ -31,6 +33,26 @@ bool may_move(const Node& node) {
          !node.matrix.front().scheme.stays_16_bits;
 }
 
+// The part of a node's weights, without its nodes. If they cannot move, it has no layer.
+OffloadPart part_of(const Node& node) {
+  if (!may_move(node)) return {};
+  return {node.kind == NodeKind::experts ? Kind::experts : Kind::matmuls,
+          std::string(layer_of(node.matrix.front().name))};
+}
+
+auto find_part(std::vector<OffloadPart>& parts, const OffloadPart& wanted) {
+  return std::ranges::find_if(
+      parts, [&](const OffloadPart& each) { return each.kind == wanted.kind && each.layer == wanted.layer; });
+}
+
+void add_attention_parts(const ModelSpec& spec, std::vector<OffloadPart>& parts) {
+  const PageLayout page = lay_out_page(spec, page_groups(spec), kernels::KvFormat::f16, *kernels::make_cuda_sizing(1));
+  parts.resize(parts.size() + page.strips.size(), {Kind::attention});
+  for (int32_t layer = 0; layer < std::ssize(page.layers); ++layer) {
+    parts.rbegin()[page.layers[layer].strip].paged_layers.push_back(layer);
+  }
+}
+
 bool is_only_read_by(const DeviceProgram& program, ValueId value, const Node& reader) {
   const auto is_it = [&](ValueId id) { return id != kNoValue && program.owner(id) == value; };
   int64_t reads = is_it(program.output) ? 1 : 0;
@@ -44,55 +66,71 @@ std::string span_of(const std::vector<std::string>& layers) {
 
 }  // namespace
 
-std::vector<OffloadPart> offload_parts(const Program& decoder) {
+std::vector<OffloadPart> offload_parts(const ModelSpec& spec) {
   std::vector<OffloadPart> parts;
-  for (size_t index = decoder.nodes.size(); index-- > 0;) {
-    const Node& node = decoder.nodes[index];
-    const std::string_view layer = may_move(node) ? layer_of(node.matrix.front().name) : "";
-    if (layer.empty()) continue;
-    const bool is_experts = node.kind == NodeKind::experts;
-    auto part = std::ranges::find_if(
-        parts, [&](const OffloadPart& each) { return each.is_experts == is_experts && each.layer == layer; });
-    if (part == parts.end()) part = parts.insert(part, OffloadPart{is_experts, std::string(layer)});
+  for (size_t index = spec.decoder.nodes.size(); index-- > 0;) {
+    const OffloadPart own = part_of(spec.decoder.nodes[index]);
+    if (own.layer.empty()) continue;
+    auto part = find_part(parts, own);
+    if (part == parts.end()) part = parts.insert(part, own);
     part->nodes.push_back(index);
   }
-  std::ranges::stable_partition(parts, &OffloadPart::is_experts);
+  std::ranges::stable_sort(parts, {}, &OffloadPart::kind);
+  if (spec.gives(OutputKind::text)) add_attention_parts(spec, parts);
   return parts;
 }
 
-int64_t freed_bytes(const Program& decoder, const OffloadPart& part, Quantization quantization) {
+std::vector<OffloadPart> offloaded_parts(const ModelSpec& spec, const Capacity& capacity) {
+  if (capacity.offloaded_parts == 0) return {};
+  std::vector<OffloadPart> parts = offload_parts(spec);
+  parts.resize(capacity.offloaded_parts);
+  return parts;
+}
+
+std::vector<int32_t> offloaded_paged_layers(const ModelSpec& spec, const Capacity& capacity) {
+  std::vector<int32_t> layers;
+  for (const OffloadPart& part : offloaded_parts(spec, capacity)) {
+    layers.insert(layers.end(), part.paged_layers.begin(), part.paged_layers.end());
+  }
+  return layers;
+}
+
+int64_t freed_bytes(const ModelSpec& spec, const OffloadPart& part, Quantization quantization) {
   const std::unique_ptr<kernels::Sizing> gpu = kernels::make_cuda_sizing(1);
   int64_t bytes = 0;
   for (const size_t index : part.nodes) {
-    for (const TensorRef& tensor : decoder.nodes[index].matrix) {
+    for (const TensorRef& tensor : spec.decoder.nodes[index].matrix) {
       bytes += gpu->matrix_bytes(choose_matrix({tensor}, MatrixUse::matmul, quantization, kernels::WeightFormat::f16));
     }
   }
   return bytes;
 }
 
-void choose_offload(const ModelSpec& spec, int64_t bytes, int threads, Capacity& capacity) {
-  if (bytes == 0) return;
-  for (const OffloadPart& part : offload_parts(spec.decoder)) {
-    ++capacity.offloaded_parts;
-    bytes -= freed_bytes(spec.decoder, part, capacity.quantization);
-    if (bytes <= 0) break;
+int64_t parts_to_free(const ModelSpec& spec, Quantization quantization, int64_t bytes) {
+  if (bytes == 0) return 0;
+  int64_t count = 0;
+  for (const OffloadPart& part : offload_parts(spec)) {
+    if (bytes <= 0 || part.kind == Kind::attention) break;
+    bytes -= freed_bytes(spec, part, quantization);
+    ++count;
   }
-  capacity.offload_threads = std::max<int64_t>(1, threads / spec.shards);
+  return count;
 }
 
-void mark_offloaded(DeviceProgram& decoder, int64_t parts) {
-  if (parts == 0) return;
-  const std::vector<OffloadPart> all = offload_parts(decoder);
-  for (const OffloadPart& part : std::span(all).first(parts)) {
-    for (const size_t index : part.nodes) decoder.storage[decoder.nodes[index].output].is_made_on_host = true;
+DeviceProgram offloaded_decoder(const ModelSpec& spec, const Capacity& capacity, bool has_half_activations) {
+  DeviceProgram decoder = decoder_for_device(spec, has_half_activations, offloaded_paged_layers(spec, capacity));
+  std::vector<OffloadPart> parts = offloaded_parts(spec, capacity);
+  if (parts.empty()) return decoder;
+  const Node* gated = nullptr;  // The node before, if it is a gated matmul on the host.
+  for (const Node& node : decoder.nodes) {
+    const bool moves = find_part(parts, part_of(node)) != parts.end();
+    if (moves) decoder.storage[node.output].is_made_on_host = true;
+    if (moves && gated != nullptr) {
+      decoder.storage[gated->output].stays_on_host = is_only_read_by(decoder, gated->output, node);
+    }
+    gated = moves && node.kind == NodeKind::linear && decoder.is_gated(node) ? &node : nullptr;
   }
-  for (size_t index = 0; index + 1 < decoder.nodes.size(); ++index) {
-    const Node& node = decoder.nodes[index];
-    const Node& next = decoder.nodes[index + 1];
-    if (!decoder.runs_on_host(node) || !decoder.runs_on_host(next) || node.kind != NodeKind::linear) continue;
-    decoder.storage[node.output].stays_on_host = decoder.is_gated(node) && is_only_read_by(decoder, node.output, next);
-  }
+  return decoder;
 }
 
 void add_offload_lines(const Carver& arena, const Capacity& capacity, int64_t gpus, Carver& host) {
@@ -105,11 +143,14 @@ void add_offload_lines(const Carver& arena, const Capacity& capacity, int64_t gp
 }
 
 OffloadSummary summarise_offload(const ModelSpec& spec, const Capacity& capacity) {
-  const std::vector<OffloadPart> all = offload_parts(spec.decoder);
+  std::vector<OffloadPart> parts = offloaded_parts(spec, capacity);
+  std::ranges::reverse(parts);
   OffloadSummary summary;
-  for (int64_t i = capacity.offloaded_parts; i-- > 0;) {
-    summary.freed_bytes += freed_bytes(spec.decoder, all[i], capacity.quantization);
-    (all[i].is_experts ? summary.expert_layers : summary.whole_layers).push_back(all[i].layer);
+  for (const OffloadPart& part : parts) {
+    summary.freed_bytes += freed_bytes(spec, part, capacity.quantization);
+    if (part.kind == Kind::experts) summary.expert_layers.push_back(part.layer);
+    if (part.kind == Kind::matmuls) summary.whole_layers.push_back(part.layer);
+    summary.attention_layers += std::ssize(part.paged_layers);
   }
   return summary;
 }
@@ -119,8 +160,13 @@ std::string offload_notice(const ModelSpec& spec, const Capacity& capacity) {
   std::vector<std::string> moved;
   if (!summary.expert_layers.empty()) moved.push_back("the experts of " + span_of(summary.expert_layers));
   if (!summary.whole_layers.empty()) moved.push_back("the matmuls of " + span_of(summary.whole_layers));
-  return fmt::format("the CPU runs {}, which frees {} of {} GPU; attention and the KV cache stay there",
-                     fmt::join(moved, " and "), format_bytes(summary.freed_bytes), spec.shards == 1 ? "the" : "each");
+  const std::string attention = summary.attention_layers == 0
+                                    ? "attention and the KV cache stay there"
+                                    : fmt::format("it also has the attention and KV cache of {} of {} layers",
+                                                  summary.attention_layers, spec.paged_layers.size());
+  return fmt::format("the CPU runs {}, which frees {} of {} GPU; {}",
+                     moved.empty() ? "no matmul" : fmt::to_string(fmt::join(moved, " and ")),
+                     format_bytes(summary.freed_bytes), spec.shards == 1 ? "the" : "each", attention);
 }
 
 }  // namespace plimsoll

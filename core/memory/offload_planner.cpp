@@ -11,6 +11,7 @@
 #include "core/memory/demand_copy.hpp"
 #include "core/memory/model_sizer.hpp"
 #include "core/memory/offload.hpp"
+#include "core/settings/gpu_keys.hpp"
 
 namespace plimsoll {
 namespace {
@@ -35,24 +36,24 @@ int64_t first_to_pass(int64_t most, const Test& passes) {
 
 struct Move {
   size_t model = 0;
-  bool is_experts = false;
-  int64_t bytes = 0;
+  OffloadPart::Kind kind{};
 };
 
-// The experts of all models go before any layer, and a larger model's before a smaller one's.
+// One kind of part goes from all models before the next does, and from a larger model before a smaller one.
 std::vector<Move> possible_moves(const Demand& demand) {
   std::vector<Move> moves;
   std::vector<int64_t> sizes(demand.models.size());
   for (size_t i = 0; i < demand.models.size(); ++i) {
-    const Demand::Model& model = demand.models[i];
-    if (model.settings->cpu_offload_bytes) continue;
-    for (const OffloadPart& part : offload_parts(model.spec->decoder)) {
-      moves.push_back({i, part.is_experts, freed_bytes(model.spec->decoder, part, model.settings->quantization)});
-      sizes[i] += moves.back().bytes;
+    const ModelSpec& spec = *demand.models[i].spec;
+    const Settings& settings = *demand.models[i].settings;
+    if (settings.cpu_offload_bytes) continue;
+    for (const OffloadPart& part : offload_parts(spec)) {
+      moves.push_back({i, part.kind});
+      sizes[i] += freed_bytes(spec, part, settings.quantization);
     }
   }
   std::ranges::stable_sort(moves, {}, [&](const Move& move) {
-    return std::tuple(!move.is_experts, -sizes[move.model], demand.models[move.model].name);
+    return std::tuple(move.kind, -sizes[move.model], demand.models[move.model].name);
   });
   return moves;
 }
@@ -84,8 +85,8 @@ class Candidate {
   }
 
   const Demand& with_moves(int64_t count) {
-    for (const Move& move : moves_) copy_.settings[move.model].cpu_offload_bytes = 0;
-    for (int64_t i = 0; i < count; ++i) *copy_.settings[moves_[i].model].cpu_offload_bytes += moves_[i].bytes;
+    for (Demand::Model& model : copy_.demand.models) model.offloaded_parts = 0;
+    for (int64_t i = 0; i < count; ++i) ++copy_.demand.models[moves_[i].model].offloaded_parts;
     return copy_.demand;
   }
 
@@ -116,20 +117,25 @@ bool fits_gpus(const Plan& plan) {
 JointPlan fit_automatically(const Demand& demand, const std::vector<Move>& moves) {
   least_plan(demand);  // Throws for settings that no budget can satisfy, naming their model.
   Candidate whole(demand, moves, true);
+  Candidate cut(demand, moves, false);
   const auto is_enough = [&](int64_t count) { return fits_gpus_through(whole.with_moves(count), Stage::context); };
+  const auto is_possible = [&](int64_t count) { return fits_gpus(least_plan(cut.with_moves(count)).whole); };
   if (is_enough(0)) return fit_as_given(demand);
-  const int64_t wanted = first_to_pass(std::ssize(moves), is_enough);
+  // A context that is not given is cut before any attention moves.
+  const bool binds_cache = std::ranges::any_of(moves, [&](const Move& move) {
+    const Settings& settings = *demand.models[move.model].settings;
+    return settings.max_model_len || given_pool_bytes(settings, true);
+  });
+  const int64_t with_weights = std::ranges::find(moves, OffloadPart::Kind::attention, &Move::kind) - moves.begin();
+  const int64_t wanted = first_to_pass(binds_cache ? std::ssize(moves) : with_weights, is_enough);
   if (JointPlan joint = fit_as_given(whole.with_moves(wanted)); joint.whole.fits) {
     whole.add_notices(joint);
     return joint;
   }
-  Candidate cut(demand, moves, false);
-  const int64_t needed =
-      first_to_pass(wanted, [&](int64_t count) { return fits_gpus(least_plan(cut.with_moves(count)).whole); });
   const int64_t held = first_to_pass(wanted, [&](int64_t count) {
     return least_plan(whole.with_moves(count + 1)).whole.planned_bytes > demand.circumstances.budget_bytes;
   });
-  return fit_as_given(cut.with_moves(std::max(needed, held)));
+  return fit_as_given(cut.with_moves(std::max(held, first_to_pass(std::ssize(moves), is_possible))));
 }
 
 }  // namespace

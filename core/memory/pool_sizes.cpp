@@ -5,6 +5,7 @@
 
 #include "core/memory/image_sizes.hpp"
 #include "core/memory/media_cache.hpp"
+#include "core/memory/offload.hpp"
 #include "core/schedule/scheduler.hpp"
 #include "core/settings/gpu_keys.hpp"
 
@@ -24,7 +25,8 @@ constexpr int64_t kMediaBytesPerHeadroomByte = 8;
 // 0 for a model that keeps its KV cache to itself. A size that the user gave is a ceiling too.
 int64_t shared_page_bytes(const Demand::Model& model, const Capacity& capacity, const Circumstances& circumstances) {
   const bool joins = model.spec->gives(OutputKind::text) && !model.spec->paged_layers.empty() &&
-                     !model.settings->on_demand && !given_pool_bytes(*model.settings, !circumstances.gpus.empty());
+                     !model.settings->on_demand && !given_pool_bytes(*model.settings, !circumstances.gpus.empty()) &&
+                     offloaded_paged_layers(*model.spec, capacity).empty();
   return joins ? page_bytes(*model.spec, capacity.kv_format, circumstances) : 0;
 }
 

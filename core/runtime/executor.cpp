@@ -112,7 +112,9 @@ void Executor::copy_states(std::span<const StateCopy> copies) {
 void Executor::decode(std::span<const PageCopy> copies, std::span<const ChunkInput> chunks) {
   for (const PageCopy& copy : copies) {
     for (size_t i = 0; i < layout_.paged_layers.size(); ++i) {
-      if (layout_.layer_groups[i] == copy.group) run(kernels::CopyPage{layout_.paged_layers[i], copy.from, copy.to});
+      if (layout_.layer_groups[i] != copy.group) continue;
+      const kernels::CopyPage op{layout_.paged_layers[i], copy.from, copy.to};
+      layout_.offloaded.has_layer(i) ? offloaded_->cpus().run(op, layout_.offloaded.rooms.workspace) : run(op);
     }
   }
   const CudaGraphs::Step* captured = graphs_.find(chunks);

@@ -51,7 +51,8 @@ class Executor {
 
   // `op` is the instruction's, with the rows of this step.
   void run(const Instruction& instruction, const kernels::Op& op) {
-    instruction.on_host ? offloaded_->run(instruction, op, layout_.offloaded.rooms) : run(op);
+    if (!instruction.on_host) return run(op);
+    offloaded_->run(instruction, op, layout_.offloaded.rooms, tables_.block_table_entries());
   }
 
   void move_pages(std::span<const PageMove> moves);

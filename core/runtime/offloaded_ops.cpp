@@ -53,11 +53,13 @@ OffloadedOps::OffloadedOps(kernels::Device& gpus, int64_t threads_for_each)
       halves_(kCrossingElements),
       floats_(kCrossingElements) {}
 
-void OffloadedOps::run(const Instruction& instruction, const kernels::Op& op, const HostRooms& rooms) {
+void OffloadedOps::run(const Instruction& instruction, const kernels::Op& op, const HostRooms& rooms,
+                       int64_t table_entries) {
   const OpTensors tensors = tensors_of(op);
-  if (tensors.output.count == 0) return;
+  if (tensors.input.count == 0) return;
   if (!instruction.has_host_input) fetch(tensors.input, rooms.input);
   if (tensors.other.data) fetch(tensors.other, rooms.other);
+  fetch_tables(op, rooms, table_entries);
   const kernels::Op own = as_host_op(op, rooms);
   cpus_->run(own, rooms.workspace);
   if (const auto* linear = std::get_if<kernels::Linear>(&op); linear != nullptr && linear->is_gated) {
@@ -68,7 +70,7 @@ void OffloadedOps::run(const Instruction& instruction, const kernels::Op& op, co
                                  slice_columns(both, width, width)},
                rooms.workspace);
   }
-  if (!instruction.keeps_output) send(rooms.output, tensors.output);
+  if (tensors.output.data && !instruction.keeps_output) send(rooms.output, tensors.output);
 }
 
 void OffloadedOps::fetch(const Rows& from, Address to) {
@@ -82,6 +84,19 @@ void OffloadedOps::fetch(const Rows& from, Address to) {
       cpus_->member(member).upload(on_host, floats);
     });
   }
+}
+
+void OffloadedOps::fetch_tables(const kernels::Op& op, const HostRooms& rooms, int64_t table_entries) {
+  // f32 crosses bit for bit, so it can stand for i32.
+  const auto fetch_words = [&](Address from, int64_t words, Address to) { fetch({from, 1, words, words}, to); };
+  if (const auto* store = std::get_if<kernels::StoreKv>(&op))
+    fetch_words(store->slots, store->keys.count, rooms.row_table);
+  const auto* attention = std::get_if<kernels::Attention>(&op);
+  if (attention == nullptr) return;
+  constexpr int64_t kSpanWords = sizeof(kernels::AttentionSpan) / int64_t{sizeof(int32_t)};
+  fetch_words(attention->spans, attention->span_count * kSpanWords, rooms.spans);
+  fetch_words(attention->block_table, table_entries, rooms.block_table);
+  if (attention->row_ends) fetch_words(attention->row_ends, attention->queries.count, rooms.row_table);
 }
 
 void OffloadedOps::send(Address from, const Rows& to) {

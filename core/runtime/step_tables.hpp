@@ -46,6 +46,7 @@ class StepTables {
   void upload(kernels::Device& device) const;
 
   int64_t rows() const { return std::ssize(tokens_); }
+  int64_t block_table_entries() const { return std::ssize(block_table_); }
   int32_t first_row(size_t chunk) const { return sequence_spans_[chunk].first_row; }
   // It comes before the decoder's ops.
   kernels::ResolveTokens resolve_tokens() const {

@@ -12,6 +12,7 @@ import random_text_models
 import reciter
 import sounds
 from async_http import COMPLETIONS, ask, post
+from generation import Request
 from gpu_scores import BF16_BOUND, GATED_BOUND, LOGPROB_BOUND, SMALL, largest_difference, steered, text_requests
 from gpus import is_inside, needs_simulator
 
@@ -51,6 +52,27 @@ def test_experts(gpus, mixture, amount, notice, count):
 @pytest.mark.parametrize(("amount", "notice", "count"), [(ONE_PART, LAST_LAYER, 2), (EVERYTHING, ALL_LAYERS, 1)])
 def test_whole_layers(gpus, small_text_model, amount, notice, count):
     assert_matches_cpu(gpus, small_text_model, amount, notice, count)
+
+
+SLIDING = {"num_hidden_layers": 4, "layer_types": ["sliding_attention", "full_attention"] * 2}
+
+
+@pytest.mark.parametrize(
+    ("name", "count", "kv_type"), [("gpt_oss", 1, "auto"), pytest.param("qwen3_moe", 2, "int8", marks=pytest.mark.slow)]
+)
+def test_attention_and_its_kv_cache(gpus, tmp_path, name, count, kv_type):
+    """Each GPU has room for half of the cache. gpt-oss has sinks, and layers of two kinds that share their pages."""
+    family = random_mixtures.FAMILIES[name]
+    model = families.make(tmp_path, family._replace(shape=family.shape | (SLIDING if name == "gpt_oss" else {})))
+    gpus.show(count)
+    options = SMALL | {"kv_cache_memory_bytes": "64MiB", "kv_cache_dtype": kv_type}
+    flags = [f"--{key}={value}" for key, value in options.items()]
+    least = gpus.engine.plan(model, "--task=generate", "--device=cuda", "-tp", count, *flags)["devices"][0]
+    options |= {"gpu_memory": least["minimum_bytes"] - 24 * MIB}
+    # Its two choices share a page, which one of them copies.
+    requests = [*text_requests(), Request([9] * 5, max_tokens=3, choices=2, **steered(80))]
+    notice = "KV cache of 2 of 4 layers" if name == "gpt_oss" else "KV cache of 1 of 2 layers"
+    assert_matches_cpu(gpus, model, "auto", notice, count, GATED_BOUND, requests=requests, **options)
 
 
 @pytest.mark.parametrize("quantization", ["int4", pytest.param("int8", marks=pytest.mark.slow)])

@@ -105,6 +105,19 @@ def test_a_given_context_decides_how_much_moves(engine, mixture):
     assert moved(plans[0]) < (32, 0) < moved(plans[1])
 
 
+def test_attention_moves_last_and_only_for_a_context_that_is_given(engine, tmp_path):
+    model = published_shapes.write(tmp_path, LLAMA_8B, max_position_embeddings=131_072)
+    flags = [model, "--gpus=6GiB", *HOST, *INT4, *AUTO]
+    cut, given = engine.plan(*flags), engine.plan(*flags, "--max-model-len", 131_072)
+    assert moved(cut) == moved(given) == (0, 32)
+    assert 16_384 < capacity(cut)[0] < 32_768 and cut["models"][0]["cpu_offload"]["attention_layers"] == 0
+    layers = given["models"][0]["cpu_offload"]["attention_layers"]
+    assert capacity(given)[:3] == [131_072, 32, 512]
+    assert lines(given["host"])["K/V pages"] == layers * GIB // 2
+    assert lines(given["devices"][0])["K/V pages"] == (32 - layers) * GIB // 2
+    assert given["devices"][0]["budget_bytes"] - given["devices"][0]["planned_bytes"] < GIB // 2
+
+
 def test_a_larger_budget_gives_no_less(engine, mixture):
     budgets = [(12, 10), (12, 11), (12, 24), (12.2, 24), (16, 24), (24, 24)]
     plans = [

@@ -29,7 +29,8 @@ def text_requests(longest: int = 37) -> list[Request]:
 
 
 def rows_of(answers: list[Answer]) -> list[list[Score]]:
-    return [row for answer in answers for rows in (answer.prompt_logprobs, answer.choices[0].logprobs) for row in rows]
+    lists = ([answer.prompt_logprobs, *(choice.logprobs for choice in answer.choices)] for answer in answers)
+    return [row for each in lists for rows in each for row in rows]
 
 
 def largest_difference(answers: list[Answer], expected: list[Answer]) -> float:
