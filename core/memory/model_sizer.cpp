@@ -101,8 +101,8 @@ ModelSizer::ModelSizer(const ModelSpec& spec, const Settings& settings, const Ci
     : spec_(spec),
       gpus_(std::ssize(circumstances.gpus)),
       captures_(gpus_ > 0 && !settings.enforce_eager && !spec.pools()),
-      is_on_demand_(settings.on_demand),
       graph_share_(circumstances.graph_share),
+      is_on_demand_(settings.on_demand),
       sizing_(sizing_for(circumstances)),
       workload_(make_workload(spec, settings, circumstances)),
       range_(range_of(*workload_, spec, settings, circumstances, chosen_parts)) {

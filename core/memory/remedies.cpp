@@ -162,7 +162,7 @@ void add_on_demand_saving(const Demand& demand, std::vector<Saving>& savings) {
   const auto has_draft = [](const Demand::Model& model) { return model.spec->draft != nullptr; };
   if (demand.models.size() == 1 || std::ranges::none_of(demand.models, stays)) return;
   if (std::ranges::any_of(demand.models, has_draft)) return;
-  savings.push_back({"on-demand", "", [](Trial& trial) {
+  savings.push_back({"on-demand", "", [](DemandCopy& trial) {
                        for (Settings& settings : trial.settings) settings.on_demand = true;
                      }});
 }
