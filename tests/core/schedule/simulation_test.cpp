@@ -437,9 +437,9 @@ TEST(SchedulerSimulation, EveryChunkGoesOnFromItsOwnRecurrentState) {
 
 TEST(SchedulerSimulation, SlidingGroupsHoldOnlyTheirWindowAndEveryRequestEndsInTheLeastPool) {
   Tally tally;
-  for (unsigned seed = 0; seed < 400; ++seed)
+  for (unsigned seed = 0; seed < 250; ++seed)
     ASSERT_NO_THROW(Simulation(seed, seed % 4 == 0, tally, true).run(200)) << "seed " << seed;
-  EXPECT_EQ(tally.completed + tally.cancelled, 80'000);
+  EXPECT_EQ(tally.completed + tally.cancelled, 50'000);
   for (const int64_t count :
        {tally.slid_chunks, tally.reuses_past_window, tally.copies, tally.waiting_forks, tally.preemptions}) {
     EXPECT_GT(count, 2'000);

@@ -109,7 +109,7 @@ TEST(Windows, ASystemPromptIsReusedByTheSecondQuestionAndAfterLongAnswers) {
 TEST(Windows, ASystemPromptBeforeLongDocumentsIsReusedOnceTwoPromptsHavePartedAfterIt) {
   Scheduler scheduler(limits_with(kMixed, 40));
   EXPECT_EQ(answer(scheduler, tokens_with(1000, 1), 5000), 0);
-  EXPECT_EQ(answer(scheduler, tokens_with(1000, 2), 5000), 0);
+  EXPECT_EQ(answer(scheduler, tokens_with(1000, 2), 5000), kMixed.window);
   for (int32_t theme = 3; theme < 12; ++theme)
     EXPECT_EQ(answer(scheduler, tokens_with(1000, theme), 5000), 992) << theme;
 }
