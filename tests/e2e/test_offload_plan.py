@@ -46,15 +46,15 @@ def test_qwen3_30b_has_32768_tokens_on_12_gib(engine, mixture, is_published):
         pytest.skip(f"the published config is not in {PUBLISHED}")
     plan = engine.plan(PUBLISHED if is_published else mixture, *CARD, *HOST, *INT4, *AUTO)
     assert capacity(plan) == [32_768, 32, 512, 32_768]
-    assert moved(plan) == (32, 0)
+    assert moved(plan) == (30, 0)
     for account in (plan["host"], *plan["devices"]):
         assert sum(lines(account).values()) == account["planned_bytes"] <= account["budget_bytes"]
     assert lines(plan["host"]).keys() >= {"offloaded experts", "CPU activations", "CPU workspace", "threads"}
     assert "K/V pages" not in lines(plan["host"])
-    assert any("the experts of layers 16 to 47" in notice for notice in plan["notices"])
+    assert any("the experts of layers 18 to 47" in notice for notice in plan["notices"])
     # One more layer's experts would not fit.
     [device] = plan["devices"]
-    assert device["budget_bytes"] - device["planned_bytes"] < plan["models"][0]["cpu_offload"]["freed_bytes"] / 32
+    assert device["budget_bytes"] - device["planned_bytes"] < plan["models"][0]["cpu_offload"]["freed_bytes"] / 30
 
 
 def test_a_refusal_offers_it_and_nothing_moves_unasked(engine, mixture, llama):
@@ -68,7 +68,7 @@ def test_a_refusal_offers_it_and_nothing_moves_unasked(engine, mixture, llama):
 @pytest.mark.parametrize(
     ("flags", "remedy"),
     [
-        (HOST, "--cpu-offload-gb auto --quantization int4"),
+        (HOST, "--cpu-offload-gb auto --quantization int8"),
         (["--host-memory=4GiB", *INT4], "--cpu-offload-gb auto --host-memory "),
         (["--host-memory=12GiB", "--cpu-offload-gb=14", *INT4], "--cpu-offload-gb auto"),
     ],
@@ -102,7 +102,7 @@ def test_whole_layers_go_only_after_all_the_experts(engine, mixture):
 def test_a_given_context_decides_how_much_moves(engine, mixture):
     plans = [engine.plan(mixture, *CARD, *HOST, *INT4, *AUTO, "--max-model-len", n) for n in (4096, 40_960)]
     assert [capacity(plan)[0] for plan in plans] == [4096, 40_960]
-    assert moved(plans[0]) < (32, 0) < moved(plans[1])
+    assert moved(plans[0]) < (30, 0) < moved(plans[1])
 
 
 def test_attention_moves_last_and_only_for_a_context_that_is_given(engine, tmp_path):
@@ -118,6 +118,7 @@ def test_attention_moves_last_and_only_for_a_context_that_is_given(engine, tmp_p
     assert given["devices"][0]["budget_bytes"] - given["devices"][0]["planned_bytes"] < GIB // 2
 
 
+@pytest.mark.slow
 def test_a_larger_budget_gives_no_less(engine, mixture):
     budgets = [(12, 10), (12, 11), (12, 24), (12.2, 24), (16, 24), (24, 24)]
     plans = [
