@@ -120,7 +120,7 @@ def test_a_next_turn_and_a_system_prompt_are_reused_past_the_window(engine, gene
     [answer] = generate_probe.answers(models[name], first, **ROOMY)
     chat = [first, request(first.prompt + answer.choices[0].tokens + random_prompt(30))]
     questions = [request(system + random_prompt(length)) for length in (11, 12)]
-    pool = least_kv_bytes(engine, models[name])
+    pool = least_kv_bytes(engine, models[name]) + 64 * 2 * LAYER_BYTES  # Two of Mistral's pages more.
     for requests, cached in ((chat, 288), (questions, 192)):
         answers = generate_probe.answers(models[name], *requests, together=False, kv_cache_memory_bytes=pool, **TIGHT)
         assert [answer.usage.cached_tokens for answer in answers] == [0, cached]

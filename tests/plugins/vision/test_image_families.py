@@ -87,6 +87,31 @@ def test_an_answer_is_the_same_alone_in_a_batch_and_from_the_caches(generate_pro
 
 
 @pytest.mark.parametrize("name", ["gemma3", "gemma4-large"])
+def test_whole_images_fit_the_least_pool_of_a_sliding_layer(engine, generate_probe, checkpoints, name):
+    folder, _ = checkpoints(name)
+    talks = [([turn("user", text("so " * count), IMAGE, text("or"), IMAGE)], PICTURES[:2]) for count in (70, 85, 3)]
+    requests = [request_for(*talk, 12) for talk in talks]
+    roomy = generate_probe.answers(folder, *requests, together=False, max_num_batched_tokens=1024)
+    context = len(roomy[1].prompt_tokens) + 12
+
+    def kv_bytes(step):
+        flags = ["--max-model-len", context, "--max-num-seqs", 2, "--max-num-batched-tokens", step]
+        plan = engine.plan(folder, *flags, "--no-enable-prefix-caching")
+        return next(item["bytes"] for item in plan["host"]["items"] if item["name"] == "K/V pages") // 2
+
+    least = kv_bytes(16)
+    assert least < kv_bytes(context)
+    tight = generate_probe.answers(
+        folder, *requests, max_model_len=context, max_num_seqs=2, kv_cache_memory_bytes=least
+    )
+    for ours, expected in zip(tight, roomy, strict=True):
+        assert (ours.prompt_logprobs, ours.choices[0].logprobs) == (
+            expected.prompt_logprobs,
+            expected.choices[0].logprobs,
+        )
+
+
+@pytest.mark.parametrize("name", ["gemma3", "gemma4-large"])
 def test_the_comparison_would_show_attention_in_one_direction(generate_probe, checkpoints, name):
     folder, processor = checkpoints(name)
     inputs = inputs_of(processor, CONVERSATION, PICTURES)
