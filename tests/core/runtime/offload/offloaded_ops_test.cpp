@@ -24,9 +24,9 @@ float made_up(int64_t row, int64_t column) { return static_cast<float>((row * 7 
 // The reference stands in for the GPU, so its tensors can be read where they lie.
 class OffloadedOpsTest : public testing::TestWithParam<std::tuple<DataType, int64_t>> {
  protected:
-  Rows filled_rows(DataType type) {
+  Rows filled_rows(DataType stored) {
     const int64_t stride = kWidth + std::get<1>(GetParam());
-    const Rows rows{gpu->allocate(kRows * stride * element_bytes(type)), kRows, kWidth, stride, type};
+    const Rows rows{gpu->allocate(kRows * stride * element_bytes(stored)), kRows, kWidth, stride, stored};
     for (int64_t i = 0; i < kRows * stride; ++i) {
       set_element(rows, i / stride, i % stride, i % stride < kWidth ? made_up(i / stride, i % stride) : kUntouched);
     }
