@@ -4,7 +4,7 @@
 #include <limits>
 #include <numbers>
 
-#include "kernels/cpu/attention_batch.hpp"
+#include "kernels/cpu/integer_attention.hpp"
 
 namespace plimsoll::kernels::cpu {
 namespace {
@@ -111,6 +111,8 @@ struct Staging {
   int64_t bytes;
 };
 
+// `Method` is BatchAttention or IntegerAttention.
+template <typename Method>
 class AttentionJob {
  public:
   AttentionJob(const Context& context, const Attention& op)
@@ -141,7 +143,7 @@ class AttentionJob {
   void run_whole_batches() const {
     for_each_task(batches_.size(), [&](int64_t task, const BatchScratch& scratch) {
       const Batch batch = batches_[task];
-      BatchAttention attention(context_, scratch, batch, batches_.after(task));
+      Method attention(context_, scratch, batch, batches_.after(task));
       std::array<PartialSoftmax, kBatchQueries> merged;
       std::array<float, kMaxHeadWidth> sums;
       const Interval segments = segments_of(batch);
@@ -165,7 +167,7 @@ class AttentionJob {
     for_each_task(batches_.size() * round.size(), [&](int64_t task, const BatchScratch& scratch) {
       const Batch batch = batches_[task / round.size()];
       const int64_t index = task % round.size();
-      BatchAttention attention(context_, scratch, batch, batches_.after(task / round.size()));
+      Method attention(context_, scratch, batch, batches_.after(task / round.size()));
       attention.attend(tokens_in(batch, segments_of(batch).begin + round.begin + index));
       for (int64_t query = 0; query < batch.queries; ++query) {
         const int64_t slot = number_of(batch, query) * round.size() + index;
@@ -201,6 +203,9 @@ int64_t workspace_bytes(const Attention& op, int threads) {
   return Staging(op, threads, Carver()).bytes + threads * BatchScratch(op, Carver()).bytes;
 }
 
-void run(const Context& context, const Attention& op) { AttentionJob(context, op).run(); }
+void run(const Context& context, const Attention& op) {
+  if (PackedCache(op.cache).has_integers()) return AttentionJob<IntegerAttention>(context, op).run();
+  AttentionJob<BatchAttention>(context, op).run();
+}
 
 }  // namespace plimsoll::kernels::cpu

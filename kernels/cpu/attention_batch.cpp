@@ -37,6 +37,30 @@ void hide_scores(float* tile_row, Interval tokens) {
 
 }  // namespace
 
+float score_factor(const Attention& op) {
+  return op.scale * (op.soft_cap > 0 ? 1 / op.soft_cap : std::numbers::log2e_v<float>);
+}
+
+void cap_scores(const VectorKernels& vectors, const Attention& op, float* scores, int64_t count) {
+  const float cap = op.soft_cap * std::numbers::log2e_v<float>;
+  vectors.activate(scores, count, Activation::tanh, nullptr, scores);
+  std::transform(scores, scores + count, scores, [cap](float score) { return score * cap; });
+}
+
+UpcomingPages::UpcomingPages(const Batch& batch, const Batch& next)
+    : batch_(batch),
+      end_page_(batch.tokens_seen().touched(kPageTokens).end),
+      next_(next),
+      next_pages_(next.tokens_seen().touched(kPageTokens)) {}
+
+Address UpcomingPages::at(int64_t page) const {
+  const PackedCache cache(batch_.op.cache);
+  if (page < end_page_) return cache.page_at(batch_.kv_head, batch_.page_number(page));
+  if (next_pages_.is_empty()) return cache.page_at(0, 0);
+  return cache.page_at(next_.kv_head,
+                       next_.page_number(std::min(next_pages_.begin + page - end_page_, next_pages_.end - 1)));
+}
+
 BatchScratch::BatchScratch(const Attention& op, Carver carver)
     : queries(take_tiles(op, op.cache.head_width, carver)),
       sums(take_tiles(op, round_up(op.cache.head_width, kPanelOutputs), carver)),
@@ -54,14 +78,12 @@ BatchAttention::BatchAttention(const Context& context, const BatchScratch& scrat
       cache_(batch.op.cache),
       scratch_(scratch),
       batch_(batch),
-      end_page_(batch.tokens_seen().touched(kPageTokens).end),
-      next_(next),
-      next_pages_(next.tokens_seen().touched(kPageTokens)),
+      upcoming_(batch, next),
       width_(batch.op.cache.head_width),
       tiles_(divide_up(batch.queries, kTileRows)),
-      gathers_(!cache_.is_int8() && batch.queries >= kManyRows),
+      gathers_(batch.queries >= kManyRows),
       gathered_weight_bytes_(kernels_.widens() ? sizeof(float) : sizeof(uint16_t)) {
-  const float factor = batch.op.scale * (batch.op.soft_cap > 0 ? 1 / batch.op.soft_cap : std::numbers::log2e_v<float>);
+  const float factor = score_factor(batch.op);
   for (int64_t query = 0; query < batch.queries; ++query) {
     prefetch_floats(batch.place_in(batch.op.queries, query), width_);
   }
@@ -94,11 +116,6 @@ void BatchAttention::attend(Interval tokens) {
 
 // A tile goes through a whole block at once, so that its scores never leave the first-level cache.
 void BatchAttention::attend_block(int64_t tile) const {
-  if (cache_.is_int8()) {
-    score_int8(tile);
-    fold_scores(tile);
-    return add_values_int8(tile);
-  }
   if (gathers_) prefetch_share_of_next_block(tile);
   gathers_ ? score_gathered(tile) : score_stored(tile);
   fold_scores(tile);
@@ -121,13 +138,9 @@ int64_t BatchAttention::page_number(int64_t page) const {
   return batch_.page_number(block_start_ / kPageTokens + page);
 }
 
-// A page of the next block. After a batch's last page come the first of the next batch.
+// A page of the next block.
 Address BatchAttention::upcoming_page(int64_t page) const {
-  const int64_t index = block_start_ / kPageTokens + kBlockPages + page;
-  if (index < end_page_) return cache_.page_at(batch_.kv_head, batch_.page_number(index));
-  if (next_pages_.is_empty()) return cache_.page_at(0, 0);
-  return cache_.page_at(next_.kv_head,
-                        next_.page_number(std::min(next_pages_.begin + index - end_page_, next_pages_.end - 1)));
+  return upcoming_.at(block_start_ / kPageTokens + kBlockPages + page);
 }
 
 const uint16_t* BatchAttention::key_panel(int64_t page, int64_t panel) const {
@@ -218,24 +231,11 @@ void BatchAttention::score_gathered(int64_t tile) const {
                     rows_in(tile), panels.size());
 }
 
-void BatchAttention::score_int8(int64_t tile) const {
-  const Interval pages = seen_by_any(tile).touched(kPageTokens);
-  for (int64_t page = pages.begin; page < pages.end; ++page) {
-    const int64_t number = page_number(page);
-    vectors_.score_int8_keys(scratch_.queries.tile(tile), rows_in(tile), cache_.int8_keys(batch_.kv_head, number),
-                             cache_.int8_values(batch_.kv_head, number), scratch_.scores + page * kPageScoreWords);
-  }
-}
-
 // A score of minus infinity leaves every bit of a softmax as it was.
 void BatchAttention::fold_scores(int64_t tile) const {
   const Interval groups = seen_by_any(tile).touched(kGroupSteps);
   if (batch_.op.soft_cap > 0) {
-    float* scores = scratch_.scores + groups.begin * kTileGroupWords;
-    const int64_t count = groups.size() * kTileGroupWords;
-    const float cap = batch_.op.soft_cap * std::numbers::log2e_v<float>;
-    vectors_.activate(scores, count, Activation::tanh, nullptr, scores);
-    std::transform(scores, scores + count, scores, [cap](float score) { return score * cap; });
+    cap_scores(vectors_, batch_.op, scratch_.scores + groups.begin * kTileGroupWords, groups.size() * kTileGroupWords);
   }
   const bool hides_some = groups_seen_by_all(tile).size() < groups.size();
   for (int64_t query = tile * kTileRows; hides_some && query <= last_in(tile); ++query) {
@@ -275,18 +275,7 @@ void BatchAttention::add_values_gathered(int64_t tile) const {
                     rows_in(tile), cache_.value_panels());
 }
 
-void BatchAttention::add_values_int8(int64_t tile) const {
-  const Interval groups = seen_by_any(tile).touched(kGroupSteps);
-  const Interval pages = groups.touched(kPageGroups);
-  for (int64_t page = pages.begin; page < pages.end; ++page) {
-    const Interval in_page = groups.within(page * kPageGroups, kPageGroups);
-    vectors_.add_int8_values(scratch_.scores + page * kPageScoreWords, rows_in(tile), in_page.begin, in_page.size(),
-                             cache_.int8_values(batch_.kv_head, page_number(page)), {upcoming_page(page), width_},
-                             scratch_.sums.tile(tile));
-  }
-}
-
-// At f16 a weight of zero would not hide a NaN. So the tokens before and after the groups that a whole tile sees are
+// A weight of zero would not hide a NaN. So the tokens before and after the groups that a whole tile sees are
 // added for just the queries that see them.
 void BatchAttention::add_values_of(int64_t query, Interval tokens) const {
   const Interval pages = tokens.touched(kPageTokens);

@@ -10,8 +10,6 @@
 
 namespace plimsoll::kernels::cpu {
 
-inline constexpr int64_t kBlockPages = 4;
-inline constexpr int64_t kAttentionBlockTokens = kBlockPages * kPageTokens;
 inline constexpr int64_t kBatchQueries = 16 * kTileRows;
 
 inline int64_t heads_per_kv_head(const Attention& op) { return op.heads / op.cache.heads; }
@@ -64,6 +62,23 @@ struct Batch {
   Interval tokens_seen() const { return {tokens_seen_by(0).begin, tokens_seen_by(queries - 1).end}; }
 };
 
+// What a query is multiplied by, so that its scores are in powers of two, or ready for `cap_scores`.
+float score_factor(const Attention& op);
+void cap_scores(const VectorKernels& vectors, const Attention& op, float* scores, int64_t count);
+
+// The pages to prefetch: after a batch's last come the first of the batch that its thread is likely to take next.
+class UpcomingPages {
+ public:
+  UpcomingPages(const Batch& batch, const Batch& next);
+  Address at(int64_t page) const;
+
+ private:
+  Batch batch_;
+  int64_t end_page_;
+  Batch next_;
+  Interval next_pages_;
+};
+
 // Tiles of equal width, one after another.
 struct Tiles {
   float* words;
@@ -96,7 +111,6 @@ struct PartialSoftmax {
 // arithmetic whichever batch it is in.
 class BatchAttention {
  public:
-  // `next` is a hint: the batch that this thread is likely to take after this one.
   BatchAttention(const Context& context, const BatchScratch& scratch, const Batch& batch, const Batch& next);
 
   // Starts afresh, and goes through the blocks that hold these tokens.
@@ -133,11 +147,9 @@ class BatchAttention {
   void attend_block(int64_t tile) const;
   void score_stored(int64_t tile) const;
   void score_gathered(int64_t tile) const;
-  void score_int8(int64_t tile) const;
   void fold_scores(int64_t tile) const;
   void add_values_stored(int64_t tile) const;
   void add_values_gathered(int64_t tile) const;
-  void add_values_int8(int64_t tile) const;
   void add_values_of(int64_t query, Interval tokens) const;
   void add_leading_values(int64_t tile) const;
   void add_trailing_values(int64_t tile) const;
@@ -148,9 +160,7 @@ class BatchAttention {
   PackedCache cache_;
   BatchScratch scratch_;
   Batch batch_;
-  int64_t end_page_;
-  Batch next_;
-  Interval next_pages_;
+  UpcomingPages upcoming_;
   int64_t width_;
   int64_t tiles_;
   bool gathers_;  // Many queries are worth a copy of each block, in the order and form that the kernels like best.

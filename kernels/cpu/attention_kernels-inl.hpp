@@ -1,4 +1,4 @@
-// The part of vector_kernels.cpp that serves attention: the running softmax, and the matmuls with an int8 cache.
+// The part of vector_kernels.cpp that serves attention: the running softmax in f32, and rounding for integers.
 #if defined(PLIMSOLL_ATTENTION_KERNELS_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef PLIMSOLL_ATTENTION_KERNELS_INL
 #undef PLIMSOLL_ATTENTION_KERNELS_INL
@@ -7,6 +7,8 @@
 #endif
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 
 #include "kernels/cpu/vector_kernels.hpp"
 #include "kernels/cpu/vector_math-inl.hpp"
@@ -70,101 +72,20 @@ inline void fold_scores(float* scores, int64_t rows, int64_t groups, RunningSoft
   }
 }
 
-// Adds a tile times rows of int8 codes, one row a step, to a tile of sums. As in matmul_kernels.hpp, an output has a
-// lane to itself and takes its steps in order.
-struct CodeMatmul {
-  const float* tile;
-  const int8_t* codes;
-  int64_t outputs;
-  int64_t groups;
-  float* sums;
-  Int8Tokens upcoming;
-};
-
-template <int kRows, int kVectors>
-HWY_INLINE void multiply_columns(const CodeMatmul& matmul, int64_t column) {
-  const hn::Rebind<int8_t, FloatTag> bytes;
-  const auto place = [&](int i) {
-    return matmul.sums + tile_word_offset(column + i / kRows * kLanes) + tile_row_offset(i % kRows);
-  };
-  Floats sums[kVectors * kRows];
-#pragma GCC unroll 12
-  for (int i = 0; i < kVectors * kRows; ++i) sums[i] = hn::Load(kFloats, place(i));
-
-  const int8_t* codes = matmul.codes + column;
-  Address upcoming = address_of(matmul.upcoming.codes()) + column * matmul.groups * kGroupSteps;
-  for (int64_t group = 0; group < matmul.groups; ++group) {
-    const float* words = matmul.tile + group * kTileGroupWords;
-#pragma GCC unroll 4
-    for (int64_t offset = 0; offset < kGroupSteps * kVectors * kLanes; offset += kAlignmentBytes) {
-      __builtin_prefetch(pointer_to<void>(upcoming + offset));
-    }
-    upcoming = upcoming + kGroupSteps * kVectors * kLanes;
-#pragma GCC unroll 1  // Given several steps at once, GCC moves the sums out of their registers.
-    for (int64_t step = 0; step < kGroupSteps; ++step, codes += matmul.outputs) {
-      // Of the rows and the vectors, the fewer are the inner loop: only they stay in registers beside the sums.
-#pragma GCC unroll 12
-      for (int i = 0; i < kVectors * kRows; ++i) {
-        const int v = kRows < kVectors ? i / kRows : i % kVectors;
-        const int r = kRows < kVectors ? i % kRows : i / kVectors;
-        const Floats x = hn::ConvertTo(kFloats, hn::PromoteTo(kIntegers, hn::LoadU(bytes, codes + v * kLanes)));
-        sums[v * kRows + r] = hn::MulAdd(all(words[tile_row_offset(r) + step]), x, sums[v * kRows + r]);
-      }
-    }
+inline float length(const float* values, int64_t count) {
+  Floats squares = all(0);
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const Floats x = load(values, i, count);
+    squares = hn::MulAdd(x, x, squares);
   }
-#pragma GCC unroll 12
-  for (int i = 0; i < kVectors * kRows; ++i) hn::Store(sums[i], kFloats, place(i));
+  return std::sqrt(sum_of(squares));
 }
 
-template <int kRows>
-HWY_NOINLINE void multiply_rows(const CodeMatmul& shared) {
-  constexpr int kVectors = kRows <= 3 ? 4 : 2;  // Enough sums to hide the latency of adding to them.
-  const CodeMatmul matmul = shared;             // Stores to the sums cannot alias a copy.
-  int64_t column = 0;
-  for (; column + kVectors * kLanes <= matmul.outputs; column += kVectors * kLanes) {
-    multiply_columns<kRows, kVectors>(matmul, column);
-  }
-  for (; column < matmul.outputs; column += kLanes) multiply_columns<kRows, 1>(matmul, column);
-}
-
-inline void multiply_codes(const CodeMatmul& matmul, int64_t rows) {
-  static constexpr void (*kByRows[kTileRows])(const CodeMatmul&) = {
-      multiply_rows<1>, multiply_rows<2>, multiply_rows<3>, multiply_rows<4>, multiply_rows<5>, multiply_rows<6>};
-  for (int64_t offset = 0; offset < kPageScaleBytes; offset += kAlignmentBytes) {
-    __builtin_prefetch(pointer_to<void>(matmul.upcoming.data + offset));
-  }
-  kByRows[rows - 1](matmul);
-}
-
-inline void score_int8_keys(const float* queries, int64_t rows, Int8Tokens keys, Int8Tokens upcoming, float* scores) {
-  for (int64_t token = 0; token < kPageTokens; token += kLanes) {
-    for (int64_t r = 0; r < rows; ++r)
-      hn::Store(all(0), kFloats, scores + tile_word_offset(token) + tile_row_offset(r));
-  }
-  multiply_codes({queries, keys.codes(), kPageTokens, keys.width / kGroupSteps, scores, upcoming}, rows);
-  for (int64_t token = 0; token < kPageTokens; token += kLanes) {
-    const Floats scales = hn::Load(kFloats, keys.scales() + token);
-    for (int64_t r = 0; r < rows; ++r) {
-      float* place = scores + tile_word_offset(token) + tile_row_offset(r);
-      hn::Store(hn::Load(kFloats, place) * scales, kFloats, place);
-    }
-  }
-}
-
-inline void add_int8_values(float* weights, int64_t rows, int64_t first_group, int64_t groups, Int8Tokens values,
-                            Int8Tokens upcoming, float* sums) {
-  const int64_t first_token = first_group * kGroupSteps;
-  for (int64_t token = first_token; token < first_token + groups * kGroupSteps; token += kLanes) {
-    const Floats scales = hn::Load(kFloats, values.scales() + token);
-    for (int64_t r = 0; r < rows; ++r) {
-      float* place = weights + tile_word_offset(token) + tile_row_offset(r);
-      const Floats weight = hn::Load(kFloats, place);
-      hn::Store(hn::IfThenZeroElse(weight == all(0), weight * scales), kFloats, place);
-    }
-  }
-  multiply_codes({weights + first_group * kTileGroupWords, values.codes() + first_token * values.width, values.width,
-                  groups, sums, upcoming},
-                 rows);
+// The compiler vectorises this. See to_int8.
+inline void round_to_int16(const float* values, int64_t count, float scale, int16_t* output) {
+  const float inverse = 1 / scale;
+  for (int64_t i = 0; i < count; ++i)
+    output[i] = static_cast<int16_t>(std::bit_cast<int32_t>(values[i] * inverse + kRounder));
 }
 
 }  // namespace plimsoll::kernels::cpu::HWY_NAMESPACE

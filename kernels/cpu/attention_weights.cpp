@@ -2,7 +2,7 @@
 #include <array>
 #include <numbers>
 
-#include "kernels/cpu/operations.hpp"
+#include "kernels/cpu/integer_attention.hpp"
 
 namespace plimsoll::kernels::cpu {
 namespace {
@@ -10,10 +10,6 @@ namespace {
 void score_page(const Context& context, const AttentionWeights& op, const float* queries, int64_t rows, int64_t page,
                 float* scores) {
   const PackedCache cache(op.cache);
-  if (cache.is_int8()) {
-    return context.vectors.score_int8_keys(queries, rows, cache.int8_keys(op.head, page),
-                                           cache.int8_keys(op.head, page + 1), scores);
-  }
   for (int64_t panel = 0; panel < kPageKeyPanels; ++panel) {
     context.matmuls[WeightFormat::f16].stored[rows - 1](
         {.tile = queries,
@@ -44,6 +40,33 @@ void score(const Context& context, const AttentionWeights& op, int64_t first_row
   }
 }
 
+void score_integers(const Context& context, const AttentionWeights& op, int64_t first_row, int64_t rows) {
+  std::array<int32_t, kTileRows * kMaxHeadWidth / 2> queries;
+  std::array<float, kTileRows> scales;
+  for (int64_t r = 0; r < rows; ++r) {
+    scales[r] = round_query(context.vectors, row_of(op.queries, first_row + r), op.cache.head_width,
+                            op.scale * std::numbers::log2e_v<float>, &queries[r]);
+  }
+
+  const PackedCache cache(op.cache);
+  const AttentionKernels& kernels = context.dots.attention(op.cache.format);
+  AttentionTile tile = {
+      .width = op.cache.head_width, .end_page = 1, .queries = queries.data(), .query_scales = scales.data()};
+  for (int64_t token = 0; token < op.output.width; token += kPageTokens) {
+    const int64_t page = op.first_page + token / kPageTokens;
+    tile.pages[0] = cache.integers_at(cache.page_at(op.head, page));
+    const Address next_keys = address_of(cache.integers_at(cache.page_at(op.head, page + 1)).keys);
+    for (int64_t i = 0; i < kBlockPages; ++i) tile.upcoming[i] = next_keys + i * cache.page_bytes() / (2 * kBlockPages);
+    tile.upcoming_bytes = 0;
+    kernels.read_scales(tile, 0);
+    kernels.score[rows - 1](tile);
+    for (int64_t r = 0; r < rows; ++r) {
+      std::copy_n(tile.scores[r], std::min(kPageTokens, op.output.width - token),
+                  row_of(op.output, first_row + r) + token);
+    }
+  }
+}
+
 void softmax(const VectorKernels& vectors, float* scores, int64_t count) {
   const float peak = vectors.largest(scores, count);
   vectors.scale_powers(scores, count, peak, 1, static_cast<float>(1 / vectors.sum_powers(scores, count, peak, 1)));
@@ -53,7 +76,7 @@ void softmax(const VectorKernels& vectors, float* scores, int64_t count) {
 
 void run(const Context& context, const AttentionWeights& op) {
   context.pool.for_each_range(op.output.count, kTileRows, [&](int64_t begin, int64_t end) {
-    score(context, op, begin, end - begin);
+    (PackedCache(op.cache).has_integers() ? score_integers : score)(context, op, begin, end - begin);
     for (int64_t row = begin; row < end; ++row) softmax(context.vectors, row_of(op.output, row), op.output.width);
   });
 }

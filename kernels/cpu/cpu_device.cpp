@@ -75,7 +75,7 @@ class CpuDevice final : public Device {
 
  private:
   cpu::Context context(Address workspace) {
-    return {pool_, instructions_.matmuls, instructions_.vectors, pointer_to<std::byte>(workspace)};
+    return {pool_, instructions_.matmuls, instructions_.vectors, instructions_.dots, pointer_to<std::byte>(workspace)};
   }
 
   CpuSizing sizing_;

@@ -137,7 +137,7 @@ void run(const Context& context, const Experts& op) {
                [&](int64_t row) { route(op, row, pairs.experts + row * chosen, pairs.shares + row * chosen); });
   sort_by_expert(op, pairs);
 
-  const Context rest{context.pool, context.matmuls, context.vectors, context.workspace + pairs.bytes};
+  const Context rest{context.pool, context.matmuls, context.vectors, context.dots, context.workspace + pairs.bytes};
   const std::span<const int32_t> starts(pairs.starts, op.held_experts() + 1);
   const auto input = [&](int64_t place, float* /*room*/) { return row_of(op.input, pairs.rows[place]); };
   const auto gated = [&](int64_t place, float* room) {

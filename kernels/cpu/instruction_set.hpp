@@ -1,8 +1,9 @@
-// All that depends on the processor is in two tables of functions. To support another one, fill them and detect it.
+// All that depends on the processor is in three tables of functions. To support another one, fill them and detect it.
 #pragma once
 
 #include <vector>
 
+#include "kernels/cpu/dot_kernels.hpp"
 #include "kernels/cpu/matmul_kernels.hpp"
 #include "kernels/cpu/vector_kernels.hpp"
 
@@ -12,6 +13,7 @@ struct InstructionSet {
   const char* name;
   const MatmulKernels& matmuls;
   const VectorKernels& vectors;
+  const DotKernels& dots;
 };
 
 // Those that this processor has, from the portable one to the best.

@@ -1,5 +1,7 @@
 #include <algorithm>
 #include <array>
+#include <bit>
+#include <cstring>
 
 #include "kernels/cpu/operations.hpp"
 #include "kernels/number_formats.hpp"
@@ -33,35 +35,83 @@ void store_f16(const VectorKernels& vectors, const PackedCache& cache, const Ent
   }
 }
 
+using Saturated = std::array<float, kMaxHeadWidth>;
+
+const float* saturate(const float* values, int64_t width, Saturated& saturated) {
+  for (int64_t i = 0; i < width; ++i) saturated[i] = std::clamp(values[i], -kLargestF16, kLargestF16);
+  return saturated.data();
+}
+
 // Returns the scale.
 float round_to_codes(const VectorKernels& vectors, const float* values, int64_t width, int8_t* codes) {
-  std::array<float, kMaxHeadWidth> saturated;
+  Saturated saturated;
   float scale = vectors.find_int8_scale(values, width);
   if (scale >= kLargestF16 / 127) {
-    for (int64_t i = 0; i < width; ++i) saturated[i] = std::clamp(values[i], -kLargestF16, kLargestF16);
-    values = saturated.data();
+    values = saturate(values, width, saturated);
     scale = kLargestF16 / 127;
   }
   vectors.round_to_int8(values, width, scale, codes);
   return scale;
 }
 
-void store_int8(const VectorKernels& vectors, const PackedCache& cache, const Entry& entry) {
-  const auto [key_row, value_row, width, head, page, token] = entry;
-  const Int8Tokens keys = cache.int8_keys(head, page);
-  std::array<int8_t, kMaxHeadWidth> codes;
-  keys.scales()[token] = round_to_codes(vectors, key_row, width, codes.data());
-  for (int64_t i = 0; i < width; ++i) keys.codes()[i * kPageTokens + token] = codes[i];
+// Returns the code of the scale.
+int32_t round_to_codes(const VectorKernels& vectors, const float* values, int64_t width, int16_t* codes) {
+  Saturated saturated;
+  float length = vectors.length(values, width);
+  if (length > kLargestF16) {
+    values = saturate(values, width, saturated);
+    length = vectors.length(values, width);
+  }
+  // Of the next power of two, with the bias of f32.
+  const int32_t exponent = std::max((magnitude_bits(length / kMaxCodesLength) >> 23) + 1, kLeastScaleExponent + 127);
+  vectors.round_to_int16(values, width, std::bit_cast<float>(exponent << 23), codes);
+  return std::min(exponent - 127 - kLeastScaleExponent, kNanScaleCode);
+}
 
-  const Int8Tokens values = cache.int8_values(head, page);
-  values.scales()[token] = round_to_codes(vectors, value_row, width, values.codes() + token * width);
+// Gives two codes the nearest values whose low bits hold a scale's.
+void embed_scale(int32_t scale_code, int16_t* codes) {
+  for (int i = 0; i < 2; ++i, scale_code >>= kScaleBits) {
+    const int32_t bits = scale_code & kScaleBitsMask;
+    codes[i] = static_cast<int16_t>(((codes[i] - bits + (1 << (kScaleBits - 1))) & ~kScaleBitsMask) + bits);
+  }
+}
+
+template <typename Code>
+void store_integers(const VectorKernels& vectors, const PackedCache& cache, const Entry& entry) {
+  const auto [key_row, value_row, width, head, page_number, token] = entry;
+  const IntegerPage page = cache.integers_at(cache.page_at(head, page_number));
+  std::array<Code, kMaxHeadWidth> key;
+  std::array<Code, kMaxHeadWidth> value;
+  const auto key_scale = round_to_codes(vectors, key_row, width, key.data());
+  const auto value_scale = round_to_codes(vectors, value_row, width, value.data());
+  if constexpr (sizeof(Code) == 1) {
+    page.scales[token] = key_scale;
+    page.scales[kPageTokens + token] = value_scale;
+  } else {
+    embed_scale(key_scale, &key[0]);
+    embed_scale(value_scale, &key[2]);
+  }
+
+  Code* keys =
+      reinterpret_cast<Code*>(page.keys) + token / kPanelOutputs * kPanelOutputs * width + token % kPanelOutputs * 2;
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < width; i += 2) std::memcpy(keys + i * kPanelOutputs, &key[i], 2 * sizeof(Code));
+
+  for (int64_t first = 0; first < width; first += kPanelOutputs) {
+    const int64_t columns = std::min(kPanelOutputs, width - first);
+    Code* step = reinterpret_cast<Code*>(page.values) + first * kPageTokens + token % kPageSteps * 2 * columns;
+#pragma GCC unroll 8
+    for (int64_t i = 0; i < columns; ++i) step[2 * i + token / kPageSteps] = value[first + i];
+  }
 }
 
 }  // namespace
 
 void run(const Context& context, const StoreKv& op) {
   const PackedCache cache(op.cache);
-  const auto store = cache.is_int8() ? store_int8 : store_f16;
+  const auto store = cache.is_int8()        ? store_integers<int8_t>
+                     : cache.has_integers() ? store_integers<int16_t>
+                                            : store_f16;
   const int64_t width = op.cache.head_width;
   // Neighbouring tokens share the cache lines of a head's keys.
   context.pool.for_each_range(op.keys.count, kPageTokens, [&](int64_t begin, int64_t end) {

@@ -47,6 +47,15 @@ constexpr bool has_integers(WeightFormat format) {
   return format == WeightFormat::int8 || format == WeightFormat::quantized8 || has_codes(format);
 }
 
+// Activations of 8 bits have a scale for each block. An int8 panel then has steps of 4 bytes: see
+// byte_rounding-inl.hpp.
+inline constexpr int64_t kByteBlockInputs = 64;
+
+constexpr bool takes_byte_inputs(const Matrix& matrix) {
+  return matrix.may_round_inputs && matrix.inputs % kByteBlockInputs == 0 &&
+         (matrix.format == WeightFormat::int8 || matrix.format == WeightFormat::int4);
+}
+
 // One panel after another, padded with zeros to whole groups. At int8, each starts with its 16 f32 scales. For 4 bits,
 // see code_panel.hpp, and for bytes in groups, byte_panel.hpp.
 class PackedMatrix {

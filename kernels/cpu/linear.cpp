@@ -13,6 +13,7 @@ namespace {
 
 // A larger block widens each panel less often, but is pushed further from the core.
 constexpr int64_t kMaxBlockTiles = 24;
+constexpr int64_t kLeastBlockTiles = 8;  // Unless fewer fit.
 constexpr int64_t kMaxBlockBytes = int64_t{768} << 10;
 
 // With activations whose magnitudes add up to no more than these, a sum fits an i32. Each leaves room for the rounding
@@ -21,6 +22,8 @@ constexpr int64_t kMaxBlockBytes = int64_t{768} << 10;
 constexpr float kMaxInt8RowSum = 15.0e6F;
 constexpr float kMaxInt4SpanSum = 0.99F * 0x1p31F / kInt4MaxUnits;
 constexpr float kNoMaxSum = 1e30F;
+
+static_assert(sizeof(ByteBlock) <= kByteBlockInputs * kTileRows * sizeof(int16_t));
 
 constexpr int64_t kStripSumWords = kMaxStripPanels * kPanelSumWords;
 
@@ -33,6 +36,8 @@ constexpr int64_t kGroupedTasksPerThread = 128;
 constexpr int64_t kMinTaskWork = 1280;
 // Reading a panel from memory takes about as long as multiplying it by this many rows.
 constexpr int64_t kReadingCostRows = 4;
+// Packing a row takes about as long as multiplying it for this many outputs.
+constexpr int64_t kPackingCostOutputs = 48;
 
 int64_t max_block_tiles(const Linear& op) {
   const int64_t tile_bytes = std::max<int64_t>(PackedMatrix(op.weights).groups(), 1) * kTileGroupWords * 4;
@@ -88,6 +93,8 @@ class BlockMultiplier {
         vectors_(context.vectors),
         kernels_(context.matmuls[op.weights.format]),
         code_kernels_(context.matmuls.codes(op.weights.format)),
+        dots_(context.dots),
+        takes_bytes_(takes_byte_inputs(op.weights)),
         weights_(op.weights),
         group_bytes_(divide_up(weights_.panel_bytes(), std::max<int64_t>(weights_.groups(), 1))),
         scratch_(op, Carver(memory)),
@@ -109,7 +116,10 @@ class BlockMultiplier {
     for (int64_t r = 0; r < rows; ++r) {
       const float* input = as_columns(input_of(first_row + r));
       float* tile_row = tile_words(r / kTileRows) + tile_row_offset(r % kTileRows);
-      if (has_integers(op_.weights.format)) {
+      if (takes_bytes_) {
+        byte_kernels().round_row(input, op_.weights.inputs / kByteBlockInputs, byte_blocks(r / kTileRows),
+                                 r % kTileRows);
+      } else if (has_integers(op_.weights.format)) {
         scratch_.row_scales[r] = int16_scale(input);
         vectors_.quantize_row(input, op_.weights.inputs, scratch_.row_scales[r], reinterpret_cast<int16_t*>(tile_row));
         if (takes_stored_codes()) sum_blocks(r);
@@ -121,6 +131,11 @@ class BlockMultiplier {
   }
 
   void multiply(int64_t panel, int64_t end_panel) const {
+    if (takes_bytes_) {
+      const int64_t most = dots_.strip_panels[rows_in(0) - 1];
+      for (; panel < end_panel; panel += most) multiply_bytes({panel, std::min(most, end_panel - panel)});
+      return;
+    }
     if (takes_stored_codes()) {
       for (; panel < end_panel; ++panel) multiply_stored_codes(panel);
       return;
@@ -146,6 +161,12 @@ class BlockMultiplier {
   int64_t tile_count() const { return divide_up(rows_, kTileRows); }
   int64_t rows_in(int64_t tile) const { return std::min(kTileRows, rows_ - tile * kTileRows); }
   float* tile_words(int64_t tile) const { return scratch_.tiles + tile * weights_.groups() * kTileGroupWords; }
+
+  const ByteKernels& byte_kernels() const { return dots_.matmuls(op_.weights.format); }
+  // They take less room than int16 would.
+  ByteBlock* byte_blocks(int64_t tile) const {
+    return reinterpret_cast<ByteBlock*>(scratch_.tiles) + tile * (op_.weights.inputs / kByteBlockInputs);
+  }
 
   Address upcoming_panel(int64_t panel) const {
     if (panel < weights_.panels()) return address_of(weights_.scales(panel));
@@ -227,6 +248,49 @@ class BlockMultiplier {
     for (int64_t span = 0; span < weights_.spans(); ++span) {
       input_sums(row / kTileRows, span)[row % kTileRows] =
           static_cast<float>(sum_inputs(row, span * weights_.span_groups(), weights_.span_groups()));
+    }
+  }
+
+  // All of a matmul with 8-bit activations but its tile, its sums and its hint.
+  ByteMatmul byte_matmul(Strip strip, int64_t block) const {
+    const int64_t group = block * kByteBlockInputs / kIntegerGroupInputs;
+    const Address head = address_of(weights_.scales(strip.first));
+    ByteMatmul matmul = {.blocks = std::min(kSpanByteBlocks, op_.weights.inputs / kByteBlockInputs - block),
+                         .weights = address_of(weights_.steps(strip.first, group)),
+                         .scales = head,
+                         .details = head,
+                         .panels = strip.panels,
+                         .panel_stride_bytes = weights_.panel_bytes(),
+                         .is_first = block == 0};
+    if (is_int8()) return matmul;
+    const CodePanel panel(weights_, strip.first, group);
+    matmul.scales = address_of(panel.scales);
+    matmul.details = address_of(panel.details);
+    return matmul;
+  }
+
+  void multiply_bytes(Strip strip) const {
+    const int64_t tiles = tile_count();
+    const int64_t blocks = op_.weights.inputs / kByteBlockInputs;
+    // Each matmul fetches a share of the next strip.
+    const int64_t step_bytes =
+        std::min(kLineBytes, divide_up(weights_.panel_bytes(), tiles * blocks * kByteBlockSteps));
+    Address upcoming = upcoming_panel(strip.first + strip.panels);
+    alignas(kAlignmentBytes) std::array<float, kStripSumWords> sums;
+    for (int64_t block = 0; block < blocks; block += kSpanByteBlocks) {
+      ByteMatmul matmul = byte_matmul(strip, block);
+      const bool is_last = block + matmul.blocks == blocks;
+      matmul.sums = is_last ? sums.data() : nullptr;
+      matmul.upcoming_step_bytes = step_bytes;
+      const int64_t share_bytes = matmul.blocks * kByteBlockSteps * step_bytes;
+      for (int64_t tile = 0; tile < tiles; ++tile, upcoming = upcoming + share_bytes) {
+        if (is_last) prefetch_outputs(tile, strip);
+        matmul.tile = byte_blocks(tile) + block;
+        matmul.earlier = scratch_.sums + tile * strip.panels * kPanelSumWords;
+        matmul.upcoming = upcoming;
+        byte_kernels().multiply[rows_in(tile) - 1](matmul);
+        if (is_last) finish(tile, strip, sums.data());
+      }
     }
   }
 
@@ -374,19 +438,20 @@ class BlockMultiplier {
   void finish(int64_t tile, Strip strip, const float* sums) const {
     const int64_t row = first_row_ + tile * kTileRows;
     const int64_t column = strip.first * kPanelOutputs;
-    vectors_.finish_tile(
-        {.sums = sums,
-         .rows = rows_in(tile),
-         .columns = std::min(strip.panels * kPanelOutputs, op_.weights.outputs - column),
-         .row_scales = has_integers(op_.weights.format) ? scratch_.row_scales + tile * kTileRows : nullptr,
-         .column_scales = is_int8() ? weights_.scales(strip.first) : nullptr,
-         .column_scales_stride = weights_.panel_bytes() / int64_t{sizeof(float)},
-         .bias = op_.bias ? pointer_to<float>(op_.bias) + column : nullptr,
-         .activation = op_.activation,
-         .residual = op_.residual.data ? row_of(op_.residual, row) + column : nullptr,
-         .residual_stride = op_.residual.stride,
-         .output = row_of(op_.output, row) + column,
-         .output_stride = op_.output.stride});
+    vectors_.finish_tile({.sums = sums,
+                          .rows = rows_in(tile),
+                          .columns = std::min(strip.panels * kPanelOutputs, op_.weights.outputs - column),
+                          .row_scales = has_integers(op_.weights.format) && !takes_bytes_
+                                            ? scratch_.row_scales + tile * kTileRows
+                                            : nullptr,
+                          .column_scales = is_int8() && !takes_bytes_ ? weights_.scales(strip.first) : nullptr,
+                          .column_scales_stride = weights_.panel_bytes() / int64_t{sizeof(float)},
+                          .bias = op_.bias ? pointer_to<float>(op_.bias) + column : nullptr,
+                          .activation = op_.activation,
+                          .residual = op_.residual.data ? row_of(op_.residual, row) + column : nullptr,
+                          .residual_stride = op_.residual.stride,
+                          .output = row_of(op_.output, row) + column,
+                          .output_stride = op_.output.stride});
   }
 
   const Linear& op_;
@@ -394,6 +459,8 @@ class BlockMultiplier {
   const VectorKernels& vectors_;
   const FormatKernels& kernels_;
   const CodeKernels& code_kernels_;
+  const DotKernels& dots_;
+  bool takes_bytes_;
   PackedMatrix weights_;
   int64_t group_bytes_;  // Of a panel, with a share of its scales.
   Scratch scratch_;
@@ -406,6 +473,16 @@ class BlockMultiplier {
 int64_t rows_per_block(int64_t rows, int64_t most_tiles) {
   const int64_t blocks = divide_up(rows, most_tiles * kTileRows);
   return std::min(rows, round_up(divide_up(rows, blocks), kTileRows));
+}
+
+// Each thread that works on a block packs all of it. So with many threads, blocks are smaller: then neither packing
+// rows nor reading panels takes a growing share of a thread's time.
+int64_t tiles_for_threads(const Linear& op, int threads) {
+  const int64_t most = max_block_tiles(op);
+  if (threads <= 2 * divide_up(op.output.count, most * kTileRows)) return most;
+  const int64_t outputs_per_thread = op.output.count * op.weights.outputs / threads;
+  const double rows = std::sqrt(static_cast<double>(outputs_per_thread) * kReadingCostRows / kPackingCostOutputs);
+  return std::min(most, std::max(kLeastBlockTiles, static_cast<int64_t>(rows) / kTileRows));
 }
 
 int64_t panels_per_task(const PackedMatrix& weights, int64_t blocks, int64_t block_rows, int64_t wanted_tasks) {
@@ -440,7 +517,7 @@ void run(const Context& context, const Linear& op) {
   const int64_t rows = op.output.count;
   if (rows == 0 || weights.panels() == 0) return;
 
-  const int64_t block_rows = rows_per_block(rows, max_block_tiles(op));
+  const int64_t block_rows = rows_per_block(rows, tiles_for_threads(op, context.pool.threads()));
   const int64_t blocks = divide_up(rows, block_rows);
   const int64_t task_panels = panels_per_task(weights, blocks, block_rows, context.pool.threads() * kTasksPerThread);
   const int64_t block_tasks = divide_up(weights.panels(), task_panels);

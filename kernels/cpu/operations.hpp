@@ -5,6 +5,7 @@
 #include <span>
 
 #include "kernels/cpu/cache_layout.hpp"
+#include "kernels/cpu/dot_kernels.hpp"
 #include "kernels/cpu/matmul_kernels.hpp"
 #include "kernels/cpu/prefetch.hpp"
 #include "kernels/cpu/thread_pool.hpp"
@@ -17,6 +18,7 @@ struct Context {
   ThreadPool& pool;
   const MatmulKernels& matmuls;
   const VectorKernels& vectors;
+  const DotKernels& dots;
   std::byte* workspace;
 };
 

@@ -20,6 +20,9 @@ constexpr int64_t kThreadRecordBytes = int64_t{32} << 10;
 // Longer than the gap between two ops of a step, which a sleep and a wake-up would dwarf.
 constexpr std::chrono::microseconds kSpinTime{200};
 
+// The most teams that one is cut into, and the most runs that a worker looks at in vain.
+constexpr int kFanOut = 8;
+
 enum class State : uint8_t { idle, invited, working, dismissed };
 
 void relax() {
@@ -82,21 +85,73 @@ class Handshake {
 }  // namespace
 
 struct alignas(kAlignmentBytes) ThreadPool::Slot {
+  // It counts the tasks of earlier jobs too, so no job has to reset it.
   std::atomic<int64_t> next_task = 0;
-  int64_t end_task = 0;
+  // Part of an invitation.
+  int team_end = 0;
+  int serial_steps = 0;
   Handshake handshake;
   ThreadPool* pool = nullptr;
   pthread_t thread{};
 };
 
-std::optional<int64_t> ThreadPool::Worker::next_task() {
-  for (; exhausted_runs_ < pool_.job_workers_; ++exhausted_runs_) {
-    Slot& slot = pool_.slots_[(index_ + exhausted_runs_) % pool_.job_workers_];
-    if (slot.next_task.load(std::memory_order_relaxed) >= slot.end_task) continue;
-    const int64_t task = slot.next_task.fetch_add(1, std::memory_order_relaxed);
-    if (task < slot.end_task) return task;
+ThreadPool::Worker::Worker(ThreadPool& pool, int index)
+    : pool_(pool),
+      index_(index),
+      team_end_(pool.slots_[index].team_end),
+      team_size_(static_cast<int>(divide_up(team_end_ - index - 1, kFanOut))),
+      serial_steps_(pool.slots_[index].serial_steps),
+      next_leader_(index + 1),
+      late_run_(next_leader_) {}
+
+void ThreadPool::Worker::work() {
+  for (int leader = index_ + 1; leader < team_end_; leader += team_size_) {
+    Slot& slot = pool_.slots_[leader];
+    slot.team_end = std::min(team_end_, leader + team_size_);
+    slot.serial_steps = ++serial_steps_;
+    slot.handshake.announce(State::invited);
   }
-  return std::nullopt;
+  pool_.job_call_(pool_.job_body_, *this);
+  for (int leader = index_ + 1; leader < team_end_; leader += team_size_) {
+    Handshake& handshake = pool_.slots_[leader].handshake;
+    while (handshake.get() == State::working) handshake.wait_while(State::working, pool_.may_spin_);
+  }
+}
+
+std::optional<int64_t> ThreadPool::Worker::next_task() {
+  for (; exhausted_runs_ < pool_.job_workers_ && misses_ <= kFanOut; ++exhausted_runs_, ++misses_, ++serial_steps_) {
+    if (const auto task = pool_.claim((index_ + exhausted_runs_) % pool_.job_workers_)) {
+      misses_ = 0;
+      return task;
+    }
+  }
+  return take_from_late_teams();
+}
+
+std::optional<int64_t> ThreadPool::Worker::take_from_late_teams() {
+  for (;; ++serial_steps_) {
+    if (late_run_ < next_leader_) {
+      if (const auto task = pool_.claim(late_run_)) return task;
+      ++late_run_;
+    } else if (next_leader_ < team_end_) {
+      const bool is_late = pool_.slots_[next_leader_].handshake.change(State::invited, State::idle);
+      next_leader_ = std::min(team_end_, next_leader_ + team_size_);
+      if (!is_late) late_run_ = next_leader_;
+    } else {
+      return std::nullopt;
+    }
+  }
+}
+
+std::optional<int64_t> ThreadPool::claim(int run) {
+  const int64_t begin = job_tasks_ * run / job_workers_;
+  const int64_t end = job_tasks_ * (run + 1) / job_workers_;
+  std::atomic<int64_t>& next = slots_[run].next_task;
+  for (int64_t seen = next.load(std::memory_order_relaxed);;) {
+    const int64_t task = std::max(begin, seen - earlier_tasks_);
+    if (task >= end) return std::nullopt;
+    if (next.compare_exchange_weak(seen, earlier_tasks_ + task + 1, std::memory_order_relaxed)) return task;
+  }
 }
 
 ThreadPool::ThreadPool(int threads) : threads_(threads), may_spin_(has_processor_for_each(threads)), slots_(threads) {
@@ -135,8 +190,7 @@ void ThreadPool::stop() {
 void ThreadPool::serve(Slot& slot) {
   while (slot.handshake.get() != State::dismissed) {
     if (slot.handshake.change(State::invited, State::working)) {
-      Worker worker(*this, static_cast<int>(&slot - slots_.data()));
-      job_call_(job_body_, worker);
+      Worker(*this, static_cast<int>(&slot - slots_.data())).work();
       slot.handshake.announce(State::idle);
     }
     slot.handshake.wait_while(State::idle, may_spin_);
@@ -148,20 +202,10 @@ void ThreadPool::run_erased(int64_t tasks, const void* body, Call call) {
   job_workers_ = static_cast<int>(std::min<int64_t>(tasks, threads_));
   job_body_ = body;
   job_call_ = call;
-  for (int i = 0; i < job_workers_; ++i) {
-    slots_[i].next_task.store(tasks * i / job_workers_, std::memory_order_relaxed);
-    slots_[i].end_task = tasks * (i + 1) / job_workers_;
-  }
-  for (int i = 1; i < job_workers_; ++i) slots_[i].handshake.announce(State::invited);
-
-  Worker worker(*this, 0);
-  call(body, worker);
-
-  for (int i = 1; i < job_workers_; ++i) {
-    Handshake& handshake = slots_[i].handshake;
-    if (handshake.change(State::invited, State::idle)) continue;
-    while (handshake.get() == State::working) handshake.wait_while(State::working, may_spin_);
-  }
+  job_tasks_ = tasks;
+  slots_[0].team_end = job_workers_;
+  Worker(*this, 0).work();
+  earlier_tasks_ += tasks;
 }
 
 }  // namespace plimsoll::kernels::cpu

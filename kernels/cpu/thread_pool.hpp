@@ -10,7 +10,11 @@
 namespace plimsoll::kernels::cpu {
 
 // Shares numbered tasks between the caller and `threads - 1` others. Each starts on its own run of neighbouring tasks
-// and then takes from the others' runs, so a job never waits for a thread that has not started on it.
+// and then takes from the runs after it.
+//
+// A job's workers form a tree, so no thread deals with more than a few others, however many there are. Each leads a
+// team of neighbours, cuts it into smaller teams, and invites their leaders. It takes over the runs of a team whose
+// leader is late, so a job never waits for a thread that has not started on it.
 class ThreadPool {
  public:
   // One thread's view of a job.
@@ -20,14 +24,25 @@ class ThreadPool {
     int index() const { return index_; }
     // Nothing, once every task has been claimed.
     std::optional<int64_t> next_task();
+    // How many things had to happen one after another, from the job's start to now: invitations, and looks at others.
+    int serial_steps() const { return serial_steps_; }
 
    private:
     friend class ThreadPool;
-    Worker(ThreadPool& pool, int index) : pool_(pool), index_(index) {}
+    Worker(ThreadPool& pool, int index);
+
+    void work();
+    std::optional<int64_t> take_from_late_teams();
 
     ThreadPool& pool_;
     int index_;
+    int team_end_;
+    int team_size_;  // Of the smaller teams.
+    int serial_steps_;
     int exhausted_runs_ = 0;
+    int misses_ = 0;  // Runs since the last that had a task.
+    int next_leader_;
+    int late_run_;  // The runs from here to `next_leader_` are of a late team.
   };
 
   // Throws std::system_error when a thread cannot be started.
@@ -59,6 +74,7 @@ class ThreadPool {
   using Call = void (*)(const void* body, Worker& worker);
 
   void run_erased(int64_t tasks, const void* body, Call call);
+  std::optional<int64_t> claim(int run);
   void start(int index);
   void serve(Slot& slot);
   void stop();
@@ -68,6 +84,8 @@ class ThreadPool {
   std::vector<Slot> slots_;  // Slot 0 is the caller's.
   int started_ = 1;
 
+  int64_t earlier_tasks_ = 0;  // Of all the jobs before this one.
+  int64_t job_tasks_ = 0;
   int job_workers_ = 0;
   const void* job_body_ = nullptr;
   Call job_call_ = nullptr;

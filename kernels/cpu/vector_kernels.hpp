@@ -4,7 +4,6 @@
 
 #include <cstdint>
 
-#include "kernels/cpu/cache_layout.hpp"
 #include "kernels/cpu/layout.hpp"
 
 namespace plimsoll::kernels::cpu {
@@ -55,12 +54,6 @@ struct VectorKernels {
   void (*finish_tile)(const Epilogue& epilogue);
   // Turns a tile's scores into weights, and rescales the tile of `width` sums of values to match.
   void (*fold_scores)(float* scores, int64_t rows, int64_t groups, RunningSoftmax& softmax, float* sums, int64_t width);
-  // Writes a tile's scores for a whole page. `upcoming` is a hint, never read: what a later call will need.
-  void (*score_int8_keys)(const float* queries, int64_t rows, Int8Tokens keys, Int8Tokens upcoming, float* scores);
-  // Adds some groups of a page's tokens to a tile of sums, and spoils their weights. A token whose weight is zero may
-  // hold any bits.
-  void (*add_int8_values)(float* weights, int64_t rows, int64_t first_group, int64_t groups, Int8Tokens values,
-                          Int8Tokens upcoming, float* sums);
   void (*delta_step)(const DeltaStep& step);
 
   void (*layer_norm)(const float* input, int64_t count, const float* scale, const float* shift, float epsilon,
@@ -85,6 +78,10 @@ struct VectorKernels {
   int64_t (*copy_between)(const float* values, int64_t count, float least, float most, float* output);
   // Replaces the values below `least` with minus infinity.
   void (*drop_below)(float* values, int64_t count, float least);
+
+  float (*length)(const float* values, int64_t count);
+  // Each value, divided by the scale, must fit.
+  void (*round_to_int16)(const float* values, int64_t count, float scale, int16_t* output);
 
   // As in number_formats.hpp.
   void (*round_to_f16)(const float* values, int64_t count, uint16_t* output);

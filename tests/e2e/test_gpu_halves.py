@@ -58,7 +58,7 @@ def test_they_are_right_too_with_weights_that_are_rounded_while_loading(gpus, tm
     """The CPU rounds them alike. Its cache is f16, so attention's values stay small."""
     model = llama_with_gains(tmp_path / "model", "bfloat16", LARGE_PRODUCTS)
     prompt = text_reference.random_prompt(40)
-    options = SMALL | {"quantization": quantization}
+    options = SMALL | {"quantization": quantization, "quantize_activations": False}
     tokens, scores = text_reference.run(gpus.generate_probe, model, prompt, 1, device="cuda", **options)
     _, expected = text_reference.run(gpus.generate_probe, model, prompt, 1, device="cpu", **options)
 

@@ -59,7 +59,7 @@ def loading_bytes(log):
     [
         ("f16", None, 1, {}),
         ("f16", None, 2, {}),
-        ("bf16", None, 1, {"quantization": "int8"}),
+        ("bf16", None, 1, {"quantization": "int8", "quantize_activations": False}),
         ("transposed f32", None, 1, {}),
         ("for codes", GPTQ | {"group_size": 32}, 2, {}),
         ("for codes", AWQ | {"group_size": 32}, 1, {}),

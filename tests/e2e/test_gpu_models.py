@@ -45,7 +45,7 @@ def test_llama_matches_the_cpu(gpus, small_text_model, count):
 
 @pytest.mark.parametrize("options", [{"quantization": "int8"}, {"quantization": "int4"}], ids=str)
 def test_weights_that_are_rounded_while_loading_match_the_cpu(gpus, small_text_model, options):
-    assert_matches_cpu(gpus, 1, small_text_model, text_requests(), **options)
+    assert_matches_cpu(gpus, 1, small_text_model, text_requests(), quantize_activations=False, **options)
 
 
 @pytest.mark.parametrize("quantization", ["int8", "int4"])
@@ -58,7 +58,7 @@ def test_shares_that_are_rounded_while_loading_are_as_good_as_whole_matrices(gpu
         return np.array([row[0].logprob for row in rows_of(answers)])
 
     plain = scores(device="cpu")
-    whole = scores(device="cpu", quantization=quantization)
+    whole = scores(device="cpu", quantization=quantization, quantize_activations=False)
     shares = scores(device="cuda", tensor_parallel_size=2, quantization=quantization)
     assert 0 < np.linalg.norm(shares - plain) < 1.5 * np.linalg.norm(whole - plain)
 

@@ -174,3 +174,20 @@ def test_word_error_rates_are_near_the_reference(engine, whisper_base, data, tmp
         errors, words = word_errors(truths, tmp_path)
         print(f"{name}: {errors} errors in {words} words")
         assert 100 * (errors - REFERENCE_ERRORS[name]) / words <= points
+
+
+@pytest.mark.slow
+def test_quantized_activations_cost_few_words(engine, whisper_base, data, tmp_path):
+    speech = data / "speech"
+    paths = [*speech.glob("test-*/*.flac"), *speech.glob("long/*.wav"), *speech.glob("long/*.flac")]
+    truths = dict(line.split("\t") for line in (speech / "transcripts.tsv").read_text().splitlines())
+    truths |= {str(path): path.read_text() for path in speech.glob("long/*.txt")}
+
+    def rate(flag):
+        folder = tmp_path / flag.lstrip("-")
+        engine.transcribe(whisper_base, *paths, "--language", "en", "-q", "int8", flag, "--output-dir", folder)
+        errors, words = word_errors(truths, folder)
+        print(f"{flag}: {errors} errors in {words} words")
+        return 100 * errors / words
+
+    assert rate("--quantize-activations") <= rate("--no-quantize-activations") + 0.2

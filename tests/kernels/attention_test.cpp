@@ -6,22 +6,26 @@
 namespace plimsoll::kernels {
 namespace {
 
+enum class Cache : uint8_t { f16, int8, int16 };
+constexpr std::array kCaches = {Cache::f16, Cache::int8, Cache::int16};
+
+// In integers, all of attention loses no more than rounding its output to BF16 would.
+float tolerance_of(Cache cache) { return cache == Cache::f16 ? 1e-5F : 0x1p-9F; }
+
 struct Heads {
   int64_t query = 0;
   int64_t kv = 0;
   int64_t width = 0;
-  KvFormat format = KvFormat::f16;
+  Cache cache = Cache::f16;
   int64_t sliding_window = 0;
   float soft_cap = 0;
   bool has_sinks = false;
 };
 
 std::ostream& operator<<(std::ostream& stream, const Heads& heads) {
-  return stream << heads.query << " heads on " << heads.kv << ", width " << heads.width
-                << (heads.format == KvFormat::int8 ? ", int8" : ", f16") << ", sliding window " << heads.sliding_window;
+  return stream << heads.query << " heads on " << heads.kv << ", width " << heads.width << ", cache "
+                << static_cast<int>(heads.cache) << ", sliding window " << heads.sliding_window;
 }
-
-constexpr std::array<KvFormat, 2> kFormats = {KvFormat::f16, KvFormat::int8};
 
 std::vector<int32_t> shuffled_pages(int64_t tokens, unsigned seed) {
   std::vector<int32_t> pages(divide_up(tokens, kPageTokens));
@@ -37,7 +41,8 @@ class Sequence {
       : rig_(std::move(rig)),
         heads_(heads),
         pages_(std::move(pages)),
-        cache_(rig_.cache(std::max<int64_t>(16, std::ssize(pages_)), heads.kv, heads.width, heads.format)),
+        cache_(rig_.cache(std::max<int64_t>(16, std::ssize(pages_)), heads.kv, heads.width,
+                          heads.cache == Cache::int8 ? KvFormat::int8 : KvFormat::f16, heads.cache == Cache::int16)),
         queries_(random_floats(tokens * query_width(), 1, 3)) {
     store(0, random_floats(tokens * kv_width(), 2, 2), random_floats(tokens * kv_width(), 3));
   }
@@ -120,7 +125,7 @@ TEST(Reference, CausalAttentionByHand) {
 }
 
 TEST(Reference, SlidingWindowByHand) {
-  Sequence sequence(Rig(), {1, 1, 8, KvFormat::f16, 2}, 4);
+  Sequence sequence(Rig(), {1, 1, 8, Cache::f16, 2}, 4);
   Floats values;
   for (const float value : {3.0F, 5.0F, 9.0F, 17.0F}) values.resize(values.size() + 8, value);
   sequence.store(0, Floats(32, 1), values);
@@ -129,7 +134,7 @@ TEST(Reference, SlidingWindowByHand) {
 }
 
 TEST(Reference, Int8RoundsEachValueOnItsOwnScale) {
-  Sequence sequence(Rig(), {2, 2, 8, KvFormat::int8}, 1);
+  Sequence sequence(Rig(), {2, 2, 8, Cache::int8}, 1);
   sequence.store(0, Floats(16, 1), {254, -2.9F, 3.1F, 0.9F, 0, 0, 0, 0, -kInfinity, 400, 0, 0, 0, 0, 0, 0});
   EXPECT_TRUE(are_close(sequence.attend(true, 1, 0, {1}),
                         {254, -2, 4, 0, 0, 0, 0, 0, -65504, 65504 / 127.0F, 0, 0, 0, 0, 0, 0}, 1e-6F));
@@ -144,15 +149,18 @@ TEST_P(AttentionOp, MatchesTheReference) {
                             {1, 1, 8},
                             {2, 1, 256},
                             {2, 1, 512},
-                            {2, 2, 64, KvFormat::int8},
-                            {6, 2, 40, KvFormat::int8}}) {
+                            {2, 2, 64, Cache::int8},
+                            {6, 2, 40, Cache::int8},
+                            {2, 2, 64, Cache::int16},
+                            {6, 2, 8, Cache::int16},
+                            {1, 1, 512, Cache::int16}}) {
     for (const int32_t tokens : {1, 7, 32, 128, 129, 301}) {
       Sequence actual(cpu(), heads, tokens);
       Sequence expected(Rig(), heads, tokens);
       for (const bool causal : {false, true}) {
         for (const int32_t rows : {1, std::min(tokens, 5), std::min(tokens, 110)}) {
           EXPECT_TRUE(are_close(actual.attend(causal, tokens, tokens - rows, {rows}),
-                                expected.attend(causal, tokens, tokens - rows, {rows}), 1e-5F))
+                                expected.attend(causal, tokens, tokens - rows, {rows}), tolerance_of(heads.cache)))
               << rows << " rows, " << tokens << " tokens, " << heads << ", causal " << causal;
         }
       }
@@ -161,14 +169,14 @@ TEST_P(AttentionOp, MatchesTheReference) {
 }
 
 TEST_P(AttentionOp, CopesWithScoresFarApart) {
-  for (const KvFormat format : kFormats) {
+  for (const Cache cache : kCaches) {
     const auto attend = [&](Rig rig) {
-      Sequence sequence(std::move(rig), {1, 1, 8, format}, 700, shuffled_pages(700, 1));
+      Sequence sequence(std::move(rig), {1, 1, 8, cache}, 700, shuffled_pages(700, 1));
       sequence.store(140, random_floats(16, 4, 1e9F), random_floats(16, 5, 1e9F));
       sequence.store(600, random_floats(16, 6, 1e9F), random_floats(16, 7, 1e9F));
       return sequence.attend(true, 700, 0, {700});
     };
-    EXPECT_TRUE(are_close(attend(cpu()), attend(Rig()), 1e-5F));
+    EXPECT_TRUE(are_close(attend(cpu()), attend(Rig()), tolerance_of(cache)));
   }
 }
 
@@ -178,8 +186,8 @@ TEST_P(AttentionOp, AnyShapeSlidingWindowAndChunkingMatchesTheReferenceWithTheSa
   for (int trial = 0; trial < 60; ++trial) {
     const int64_t kv_heads = up_to(2);
     const std::array<int64_t, 5> windows = {0, up_to(9), up_to(140), up_to(1200), kPageTokens * up_to(16)};
-    const Heads heads = {kv_heads * up_to(7), kv_heads,           int64_t{8} * up_to(5),
-                         kFormats[trial % 2], windows[trial % 5], trial % 7 < 2 ? 3.0F : 0,
+    const Heads heads = {kv_heads * up_to(7),    kv_heads,           int64_t{8} * up_to(5),
+                         kCaches[trial / 3 % 3], windows[trial % 5], trial % 7 < 2 ? 3.0F : 0,
                          trial % 7 % 3 == 1};
     const int32_t tokens = trial % 3 == 0 ? 512 * up_to(2) + up_to(30) : up_to(1300);
     const int32_t rows = std::min(tokens, up_to(60));
@@ -188,7 +196,7 @@ TEST_P(AttentionOp, AnyShapeSlidingWindowAndChunkingMatchesTheReferenceWithTheSa
 
     const Floats whole = Sequence(cpu(1), heads, tokens, shuffled_pages(tokens, 1)).attend(true, tokens, first, {rows});
     Sequence expected(Rig(), heads, tokens, shuffled_pages(tokens, 2));
-    EXPECT_TRUE(are_close(whole, expected.attend(true, tokens, first, {rows}), 1e-5F));
+    EXPECT_TRUE(are_close(whole, expected.attend(true, tokens, first, {rows}), tolerance_of(heads.cache)));
 
     Sequence chunked(cpu(3), heads, tokens, shuffled_pages(tokens, 3));
     Floats joined;
@@ -204,11 +212,12 @@ TEST_P(AttentionOp, AnyShapeSlidingWindowAndChunkingMatchesTheReferenceWithTheSa
 }
 
 class WideAttentionOp : public LikeAvx2Test {};
-PLIMSOLL_ON_EACH_AVX512(WideAttentionOp);
+PLIMSOLL_ON_EACH_SET_AFTER_AVX2(WideAttentionOp);
 
 TEST_P(WideAttentionOp, HasTheBitsOfAvx2) {
   constexpr int32_t kTokens = 701;
-  for (const Heads heads : {Heads{2, 2, 64}, {3, 1, 88, KvFormat::f16, 150}, {5, 1, 40, KvFormat::int8}}) {
+  for (const Heads heads :
+       {Heads{2, 2, 64}, {3, 1, 88, Cache::f16, 150}, {5, 1, 40, Cache::int8}, {3, 1, 88, Cache::int16, 150}}) {
     for (const bool causal : {false, true}) {
       const auto attend = [&](Rig rig) {
         return Sequence(std::move(rig), heads, kTokens, shuffled_pages(kTokens, 1))
@@ -221,26 +230,24 @@ TEST_P(WideAttentionOp, HasTheBitsOfAvx2) {
 
 TEST_P(AttentionOp, ThreadsShareALongContextAndKeepItsBits) {
   constexpr int32_t kTokens = 6000;
-  for (const Heads heads : {Heads{14, 2, 8}, {14, 2, 8, KvFormat::int8, 5000}}) {
+  for (const Heads heads : {Heads{14, 2, 8}, {14, 2, 8, Cache::int8, 5000}}) {
     const auto attend = [&](Rig rig) {
       return Sequence(std::move(rig), heads, kTokens, shuffled_pages(kTokens, 1))
           .attend(true, kTokens, kTokens - 3, {1, 2});
     };
     const Floats alone = attend(cpu(1));
-    EXPECT_TRUE(are_close(alone, attend(Rig()), 1e-5F)) << heads;
+    EXPECT_TRUE(are_close(alone, attend(Rig()), tolerance_of(heads.cache))) << heads;
     for (const int threads : {2, 7}) EXPECT_TRUE(have_same_bits(attend(cpu(threads)), alone)) << heads;
   }
 }
 
 TEST_P(AttentionOp, Int8StaysNearF16) {
-  const auto attend = [](KvFormat format) {
-    return Sequence(cpu(), {4, 2, 64, format}, 200).attend(true, 200, 0, {200});
-  };
-  EXPECT_TRUE(are_close(attend(KvFormat::int8), attend(KvFormat::f16), 0.02F));
+  const auto attend = [](Cache cache) { return Sequence(cpu(), {4, 2, 64, cache}, 200).attend(true, 200, 0, {200}); };
+  EXPECT_TRUE(are_close(attend(Cache::int8), attend(Cache::f16), 0.02F));
 }
 
 TEST_P(AttentionOp, ARowHasTheSameBitsInAnySpanOnAnyPagesAndThreads) {
-  for (const Heads heads : {Heads{2, 2, 64}, {6, 2, 24}, {6, 2, 40, KvFormat::int8}}) {
+  for (const Heads heads : {Heads{2, 2, 64}, {6, 2, 24}, {6, 2, 40, Cache::int8}, {3, 1, 24, Cache::int16}}) {
     Sequence together(cpu(1), heads, 301, {0, 1, 2, 3, 4, 5, 6, 7, 8, 9});
     Sequence apart(cpu(3), heads, 301);
     for (const bool causal : {false, true}) {
@@ -253,9 +260,9 @@ TEST_P(AttentionOp, ARowHasTheSameBitsInAnySpanOnAnyPagesAndThreads) {
 
 TEST_P(AttentionOp, ATokenReachesOnlyTheRowsThatSeeIt) {
   constexpr int32_t kTokens = 150;
-  for (const KvFormat format : kFormats) {
+  for (const Cache cache : kCaches) {
     for (const int64_t sliding_window : {0, 3, 45}) {
-      const Heads heads = {2, 1, 16, format, sliding_window};
+      const Heads heads = {2, 1, 16, cache, sliding_window};
       const Floats clean = Sequence(cpu(), heads, kTokens).attend(true, kTokens, 0, {kTokens});
       for (const int32_t token : {149, 131, 128, 77, 1}) {
         Sequence sequence(cpu(), heads, kTokens);
@@ -274,9 +281,9 @@ TEST_P(AttentionOp, ATokenReachesOnlyTheRowsThatSeeIt) {
 }
 
 TEST_P(AttentionOp, ACopiedPageServesAsTheOriginal) {
-  for (const KvFormat format : kFormats) {
+  for (const Cache cache : kCaches) {
     for (const bool on_reference : {false, true}) {
-      Sequence sequence(on_reference ? Rig() : cpu(), {3, 3, 24, format}, 70);
+      Sequence sequence(on_reference ? Rig() : cpu(), {3, 3, 24, cache}, 70);
       const Floats before = sequence.attend(true, 70, 60, {10});
       sequence.move_page(1, 1);
       sequence.move_page(2, 13);
@@ -286,12 +293,13 @@ TEST_P(AttentionOp, ACopiedPageServesAsTheOriginal) {
 }
 
 TEST_P(AttentionOp, WeightsMatchTheReferenceAndDoNotDependOnTheBatch) {
-  for (const KvFormat format : kFormats) {
+  for (const Cache cache : kCaches) {
     for (const int64_t tokens : {1, 33, 101}) {
-      Sequence actual(cpu(), {15, 3, 40, format}, tokens, {5, 6, 7, 8});
-      Sequence expected(Rig(), {15, 3, 40, format}, tokens, {5, 6, 7, 8});
+      Sequence actual(cpu(), {15, 3, 40, cache}, tokens, {5, 6, 7, 8});
+      Sequence expected(Rig(), {15, 3, 40, cache}, tokens, {5, 6, 7, 8});
       const Floats weights = actual.weights(0, 15, tokens);
-      EXPECT_TRUE(are_close(weights, expected.weights(0, 15, tokens), 1e-6F));
+      EXPECT_TRUE(
+          are_close(weights, expected.weights(0, 15, tokens), tolerance_of(cache) / (cache == Cache::f16 ? 10 : 1)));
       EXPECT_TRUE(have_same_bits(actual.weights(8, 1, tokens), slice(weights, 8 * tokens, tokens)));
     }
   }

@@ -63,14 +63,24 @@ Arithmetic measure_avx2(int threads) {
           ops_per_second(threads, 16,
                          PLIMSOLL_REPEAT("vpmaddwd %%ymm14, %%ymm15, %%ymm13\nvpaddd %%ymm13, %%ymm\\s, %%ymm\\s")),
           ops_per_second(threads, 32,
-                         PLIMSOLL_REPEAT("vpmaddubsw %%ymm14, %%ymm15, %%ymm13\nvpmaddwd %%ymm14, %%ymm13, %%ymm13\n"
-                                         "vpaddd %%ymm13, %%ymm\\s, %%ymm\\s"))};
+                         PLIMSOLL_REPEAT("vpmaddubsw %%ymm14, %%ymm15, %%ymm13\nvpaddw %%ymm13, %%ymm\\s, %%ymm\\s"))};
 }
 
 Arithmetic measure_avx512(int threads) {
   return {ops_per_second(threads, 16, PLIMSOLL_REPEAT("vfmadd231ps %%zmm14, %%zmm15, %%zmm\\s")),
           ops_per_second(threads, 32, PLIMSOLL_REPEAT("vpdpwssd %%zmm14, %%zmm15, %%zmm\\s")),
           ops_per_second(threads, 64, PLIMSOLL_REPEAT("vpdpbusd %%zmm14, %%zmm15, %%zmm\\s"))};
+}
+
+Arithmetic measure_avx_vnni(int threads) {
+  return {measure_avx2(threads).f32,
+          ops_per_second(threads, 16, PLIMSOLL_REPEAT("%{vex%} vpdpwssd %%ymm14, %%ymm15, %%ymm\\s")),
+          ops_per_second(threads, 32, PLIMSOLL_REPEAT("%{vex%} vpdpbusd %%ymm14, %%ymm15, %%ymm\\s"))};
+}
+
+Arithmetic measure(std::string_view name, int threads) {
+  if (name == "avx2") return measure_avx2(threads);
+  return name == "avx_vnni" ? measure_avx_vnni(threads) : measure_avx512(threads);
 }
 
 // One word of each cache line, from some places at once.
@@ -99,7 +109,7 @@ double read_bytes_per_second(int threads) {
 bool print_ceilings(int threads) {
   const char* name = instruction_sets().back().name;
   if (std::string_view(name) == "portable") return false;
-  const Arithmetic rates = std::string_view(name) == "avx2" ? measure_avx2(threads) : measure_avx512(threads);
+  const Arithmetic rates = measure(name, threads);
   std::printf(R"({"instruction_set": "%s", "f32_ops_per_second": %.4g, "int16_ops_per_second": %.4g, )"
               R"("int8_ops_per_second": %.4g, "read_bytes_per_second": %.4g})"
               "\n",

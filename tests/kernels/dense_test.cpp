@@ -149,7 +149,7 @@ TEST_P(LinearOp, ARowHasTheSameBitsInAnyBatchOnAnyThreads) {
 }
 
 class WideLinearOp : public LikeAvx2Test {};
-PLIMSOLL_ON_EACH_AVX512(WideLinearOp);
+PLIMSOLL_ON_EACH_SET_AFTER_AVX2(WideLinearOp);
 
 TEST_P(WideLinearOp, HasTheBitsOfAvx2WithAnyRowsAndPanels) {
   for (const int64_t rows : {1, 2, 3, 4, 5, 6, 7, 25, 26, 27, 28, 29}) {

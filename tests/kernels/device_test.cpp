@@ -50,6 +50,24 @@ TEST(ThreadPool, WakesEveryThread) {
   }
 }
 
+// With every thread at work, the longest chain of steps that a job's start and end wait for.
+TEST(ThreadPool, EightTimesTheThreadsAddAtMostEightSerialSteps) {
+  const auto serial_steps = [](int threads) {
+    ThreadPool pool(threads);
+    std::latch meeting(threads);
+    std::vector<int> steps(threads);
+    pool.run(threads, [&](ThreadPool::Worker& worker) {
+      while (worker.next_task()) meeting.arrive_and_wait();
+      steps[worker.index()] = worker.serial_steps();
+    });
+    return std::ranges::max(steps);
+  };
+  EXPECT_EQ(serial_steps(2), 4);
+  EXPECT_EQ(serial_steps(9), 25);
+  EXPECT_EQ(serial_steps(73), 33);
+  EXPECT_EQ(serial_steps(585), 41);
+}
+
 TEST(ThreadPool, RunsASingleTaskOnTheCallersThread) {
   ThreadPool pool(4);
   pid_t runner = 0;

@@ -3,12 +3,13 @@
 #define SIMDE_NO_NATIVE
 #include <simde/x86/avx512.h>
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cmath>
 
 #include "kernels/number_formats.hpp"
-#include "tests/kernels/rig.hpp"
+#include "tests/kernels/emulated_sets.hpp"
 
 #define PLIMSOLL_AVX512
 #define PLIMSOLL_AVX512_NAMESPACE emulated
@@ -63,15 +64,6 @@ __m512 _mm512_cvtepi32_ps(__m512i x) {
 
 #include "kernels/cpu/matmul_kernels_avx512-inl.hpp"
 
-namespace plimsoll::kernels {
-
-const std::vector<cpu::InstructionSet>& tested_instruction_sets() {
-  static const std::vector<cpu::InstructionSet> kSets = [] {
-    std::vector<cpu::InstructionSet> sets = cpu::instruction_sets();
-    sets.push_back({"emulated_avx512", cpu::emulated::kKernels, sets.back().vectors});
-    return sets;
-  }();
-  return kSets;
+const plimsoll::kernels::cpu::MatmulKernels& plimsoll::kernels::cpu::emulated_avx512_matmul_kernels() {
+  return emulated::kKernels;
 }
-
-}  // namespace plimsoll::kernels

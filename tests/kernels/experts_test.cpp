@@ -8,7 +8,7 @@ class CpuExperts : public CpuTest {};
 PLIMSOLL_ON_EACH_INSTRUCTION_SET(CpuExperts);
 
 class ExpertsLikeAvx2 : public LikeAvx2Test {};
-PLIMSOLL_ON_EACH_AVX512(ExpertsLikeAvx2);
+PLIMSOLL_ON_EACH_SET_AFTER_AVX2(ExpertsLikeAvx2);
 
 constexpr float kTolerance = 2e-3F;
 

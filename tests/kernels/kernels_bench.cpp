@@ -66,14 +66,14 @@ benchmark::Counter rate(int64_t per_iteration) {
 
 std::span<const float> values_of(const Rows& rows) { return {row_of(rows, 0), row_of(rows, rows.count)}; }
 
-void time_linear(benchmark::State& state, WeightFormat format, Convolution conv) {
+void time_linear(benchmark::State& state, WeightFormat format, Convolution conv, bool rounds = false) {
   const int64_t rows = state.range(0);
   const int64_t width = state.range(1);
   const int64_t outputs = state.range(2);
   Bench bench;
   Linear op = {
       .input = bench.random_rows(rows * conv.stride, width),
-      .weights = {{}, outputs, width * conv.taps, format, kQuantizedGroupInputs},
+      .weights = {{}, outputs, width * conv.taps, format, kQuantizedGroupInputs, {}, {}, rounds},
       .bias = bench.random_rows(1, outputs).data,
       .conv = conv,
       .activation = (width == kWidth && outputs == 4 * kWidth) || conv.taps > 1 ? Activation::gelu : Activation::none,
@@ -113,6 +113,10 @@ BENCHMARK_CAPTURE(language, int8, WeightFormat::int8)->Apply(language_shapes);
 BENCHMARK_CAPTURE(language, int4, WeightFormat::int4)->Apply(language_shapes);
 BENCHMARK_CAPTURE(language, quantized4, WeightFormat::quantized4)->Apply(language_shapes);
 
+void byte_inputs(benchmark::State& state, WeightFormat format) { time_linear(state, format, {}, true); }
+BENCHMARK_CAPTURE(byte_inputs, int8, WeightFormat::int8)->Apply(linear_shapes)->Apply(language_shapes);
+BENCHMARK_CAPTURE(byte_inputs, int4, WeightFormat::int4)->Apply(language_shapes);
+
 void convolution(benchmark::State& state, WeightFormat format) { time_linear(state, format, {3, state.range(3), 1}); }
 BENCHMARK_CAPTURE(convolution, f16, WeightFormat::f16)->Args({3000, 80, 512, 1})->Args({1500, 512, 512, 2});
 BENCHMARK_CAPTURE(convolution, int8, WeightFormat::int8)->Args({3000, 80, 512, 1})->Args({1500, 512, 512, 2});
@@ -127,11 +131,11 @@ StoreKv make_store(Bench& bench, int64_t tokens, const KvCache& cache) {
   return {bench.random_rows(tokens, kWidth), bench.random_rows(tokens, kWidth), bench.upload(counting(tokens)), cache};
 }
 
-void attention(benchmark::State& state, bool causal) {
+void attention(benchmark::State& state, bool causal, KvFormat format, bool rounds) {
   const auto rows = static_cast<int32_t>(state.range(0));
   const auto tokens = static_cast<int32_t>(state.range(1));
   Bench bench;
-  KvCache cache = {{}, divide_up(tokens, kPageTokens), kHeads, kHeadWidth};
+  KvCache cache = {{}, divide_up(tokens, kPageTokens), kHeads, kHeadWidth, format, rounds};
   const int64_t bytes = bench.device().sizing().cache_bytes(cache);
   const int64_t copies = rows <= kMaxDecodingRows ? divide_up(kColdBytes, bytes) : 1;
   cache.data = bench.device().allocate(copies * bytes);
@@ -153,8 +157,18 @@ void attention(benchmark::State& state, bool causal) {
   const int64_t mean_tokens = causal ? tokens - rows / 2 : tokens;
   state.counters = {{"operations", rate(4 * kWidth * rows * mean_tokens)}, {"bytes", rate(bytes)}};
 }
-BENCHMARK_CAPTURE(attention, full, false)->Args({1500, 1500})->Args({1, 1500})->Args({2, 1500})->Args({5, 1500});
-BENCHMARK_CAPTURE(attention, causal, true)->Args({1, 61})->Args({448, 448})->Args({512, 4096});
+
+void full_shapes(benchmark::internal::Benchmark* shapes) {
+  for (const int64_t rows : {1500, 1, 2, 5}) shapes->Args({rows, 1500});
+}
+void causal_shapes(benchmark::internal::Benchmark* shapes) {
+  shapes->Args({1, 61})->Args({1, 4096})->Args({448, 448})->Args({512, 4096});
+}
+BENCHMARK_CAPTURE(attention, full, false, KvFormat::f16, false)->Apply(full_shapes);
+BENCHMARK_CAPTURE(attention, full_int16, false, KvFormat::f16, true)->Apply(full_shapes);
+BENCHMARK_CAPTURE(attention, causal, true, KvFormat::f16, false)->Apply(causal_shapes);
+BENCHMARK_CAPTURE(attention, causal_int16, true, KvFormat::f16, true)->Apply(causal_shapes);
+BENCHMARK_CAPTURE(attention, causal_int8, true, KvFormat::int8, false)->Apply(causal_shapes);
 
 void store_kv(benchmark::State& state) {
   Bench bench;

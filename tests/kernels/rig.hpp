@@ -60,8 +60,9 @@ class Rig {
     return result;
   }
 
-  KvCache cache(int64_t pages, int64_t heads, int64_t head_width, KvFormat format = KvFormat::f16) {
-    KvCache result = {{}, pages, heads, head_width, format};
+  KvCache cache(int64_t pages, int64_t heads, int64_t head_width, KvFormat format = KvFormat::f16,
+                bool may_round = false) {
+    KvCache result = {{}, pages, heads, head_width, format, may_round};
     result.data = allocate(device_->sizing().cache_bytes(result));
     return result;
   }
@@ -105,7 +106,7 @@ class Rig {
   std::vector<Buffer> buffers_;
 };
 
-// The processor's own, and then AVX-512's micro-kernels in an emulator.
+// The processor's own, and then those of AVX-512 and AVX-VNNI in an emulator.
 const std::vector<cpu::InstructionSet>& tested_instruction_sets();
 
 // Runs once with each of those.
@@ -120,7 +121,8 @@ class CpuTest : public testing::TestWithParam<size_t> {
 class LikeAvx2Test : public CpuTest {
  protected:
   void SetUp() override {
-    if (std::string_view(tested_instruction_sets()[1].name) != "avx2") GTEST_SKIP() << "this processor has no AVX2";
+    if (tested_instruction_sets().size() < 2 || std::string_view(tested_instruction_sets()[1].name) != "avx2")
+      GTEST_SKIP() << "this processor has no AVX2";
   }
   static Rig avx2() { return Rig({.threads = 2, .instructions = &tested_instruction_sets()[1]}); }
 };
@@ -129,7 +131,7 @@ class LikeAvx2Test : public CpuTest {
   INSTANTIATE_TEST_SUITE_P(Cpu, Suite, testing::Range(size_t{(first)}, tested_instruction_sets().size()), \
                            [](const auto& each) { return tested_instruction_sets()[each.param].name; })
 #define PLIMSOLL_ON_EACH_INSTRUCTION_SET(Suite) PLIMSOLL_ON_INSTRUCTION_SETS_FROM(0, Suite)
-#define PLIMSOLL_ON_EACH_AVX512(Suite) \
+#define PLIMSOLL_ON_EACH_SET_AFTER_AVX2(Suite) \
   PLIMSOLL_ON_INSTRUCTION_SETS_FROM(std::min<size_t>(2, tested_instruction_sets().size() - 1), Suite)
 
 }  // namespace plimsoll::kernels

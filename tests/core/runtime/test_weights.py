@@ -14,6 +14,7 @@ import transformers
 from generation import Request
 from mock_hub import MockHub
 from quantized_checkpoints import edit_tensors
+from rounding import round_as_q4_0, round_as_q8_0
 from safetensors.torch import load_file
 
 GPTQ = quantized_checkpoints.GPTQ | {"group_size": 32}
@@ -39,16 +40,6 @@ def sources(tmp_path_factory):
 def logprobs_of(generate_probe, model, **options):
     (answer,) = generate_probe.answers(model, Request(TOKENS, max_tokens=1, prompt_logprobs=0), **options)
     return torch.tensor([scores[0].logprob for scores in answer.prompt_logprobs])
-
-
-def round_as_q8_0(blocks):
-    scales = blocks.abs().amax(1, keepdim=True) / 127
-    return (blocks / scales).round() * scales
-
-
-def round_as_q4_0(blocks):
-    scales = blocks.gather(1, blocks.abs().argmax(1, keepdim=True)) / -8
-    return (blocks / scales).round().clamp(-8, 7) * scales
 
 
 @torch.no_grad()
@@ -225,9 +216,10 @@ def test_rounding_loses_as_little_as_llama_cpps_on_any_threads(
     generate_probe, sources, source, quantization, peer, ratio
 ):
     exact = reference_logprobs(sources[source])
-    logprobs = logprobs_of(generate_probe, sources[source], quantization=quantization)
+    options = {"quantization": quantization, "quantize_activations": False}  # As in the peer here.
+    logprobs = logprobs_of(generate_probe, sources[source], **options)
     assert (logprobs - exact).abs().mean() < ratio * (reference_logprobs(sources[source], peer) - exact).abs().mean()
-    assert torch.equal(logprobs_of(generate_probe, sources[source], quantization=quantization, threads=2), logprobs)
+    assert torch.equal(logprobs_of(generate_probe, sources[source], threads=2, **options), logprobs)
 
 
 def test_int4_withstands_huge_activations_that_meet_small_weights(generate_probe, sources, tmp_path):

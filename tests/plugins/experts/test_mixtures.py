@@ -130,7 +130,7 @@ def test_with_bf16_activations_gpus_are_as_close_as_transformers(gpus, models, n
 @pytest.mark.slow
 @pytest.mark.parametrize("quantization", ["int8", "int4", "gptq"])
 def test_gpus_round_as_the_cpu_does(gpus, generate_probe, models, tmp_path, quantization):
-    folder, options = models["qwen3_moe"], {"quantization": quantization}
+    folder, options = models["qwen3_moe"], {"quantization": quantization, "quantize_activations": False}
     if quantization == "gptq":
         (folder, _), options = quantized_checkpoints.convert(folder, tmp_path, RECIPES["gptq"]), {}
     expected = scores_of(generate_probe, folder, **options)

@@ -1,0 +1,74 @@
+"""What 8-bit activations and integer attention lose, in whole models, beside llama.cpp's formats."""
+
+import math
+import random
+
+import pytest
+import random_text_models
+import torch
+import transformers
+from generation import Request
+from rounding import round_as_q4_0, round_as_q8_0
+
+TOP = 20
+
+
+def rounded(tensor, round_blocks):
+    return round_blocks(tensor.reshape(-1, 32)).nan_to_num().view_as(tensor)
+
+
+@torch.no_grad()
+def reference_logprobs(folder, chunks, round_weights=None):
+    """As in llama.cpp, rounded weights meet activations in Q8_0, and the output layer keeps 8 bits."""
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    for layer in model.modules():
+        if round_weights and isinstance(layer, torch.nn.Linear):
+            layer.weight.copy_(rounded(layer.weight, round_as_q8_0 if layer is model.lm_head else round_weights))
+            layer.register_forward_pre_hook(lambda _, inputs: rounded(inputs[0], round_as_q8_0))
+    return torch.cat([model(torch.tensor([chunk])).logits[0, :-1].log_softmax(-1) for chunk in chunks])
+
+
+def divergence(exact, logprobs, tokens):
+    """The mean KL from the exact model, over a model's likeliest tokens and all the others as one."""
+    p, q = exact.gather(1, tokens).double().exp(), logprobs.double().exp()
+    p, q = (torch.cat([each, (1 - each.sum(1, keepdim=True)).clamp(min=1e-6)], 1) for each in (p, q))
+    return (p * (p / q).log() - p + q).sum(1).mean().item()
+
+
+def measure(generate_probe, folder, chunks, exact, **options):
+    """The KL and the perplexity."""
+    requests = [Request(chunk, max_tokens=1, prompt_logprobs=TOP) for chunk in chunks]
+    rows = [row for answer in generate_probe.answers(folder, *requests, **options) for row in answer.prompt_logprobs]
+    logprobs = torch.tensor([[score.logprob for score in row[-TOP:]] for row in rows])
+    tokens = torch.tensor([[score.token for score in row[-TOP:]] for row in rows])
+    return divergence(exact, logprobs, tokens), math.exp(-sum(row[0].logprob for row in rows) / len(rows))
+
+
+def check(generate_probe, folder, chunks, int8_ratio, **options):
+    exact = reference_logprobs(folder, chunks)
+    for quantization, peer, ratio in (("int8", round_as_q8_0, int8_ratio), ("int4", round_as_q4_0, 1)):
+        theirs = divergence(exact, *reference_logprobs(folder, chunks, peer).topk(TOP))
+        (ours, perplexity), (wide, wide_perplexity) = (
+            measure(
+                generate_probe, folder, chunks, exact, quantization=quantization, quantize_activations=on, **options
+            )
+            for on in ("true", "false")
+        )
+        print(f"{quantization}: KL {ours:.5f}, {wide:.5f} with 16-bit activations, and {theirs:.5f} for llama.cpp's")
+        print(f"perplexity {perplexity:.3f}, and {wide_perplexity:.3f} with 16-bit activations")
+        assert ours != wide
+        assert ours <= ratio * theirs
+        assert perplexity == pytest.approx(wide_perplexity, rel=0.01)
+
+
+def test_a_random_model(generate_probe, tmp_path):
+    """Normal numbers have no outliers for the rotation to spread, so a layer's squared error is 2.7 times Q8_0's."""
+    model = random_text_models.make(tmp_path, "llama", "float16", intermediate_size=640, tie_word_embeddings=False)
+    check(generate_probe, model, [random.Random(seed).choices(range(3, 250), k=400) for seed in range(2)], 2.7)
+
+
+@pytest.mark.slow
+def test_smollm2(generate_probe, smollm2, data):
+    text = (data / "text" / "wikitext-2-test.txt").read_text()[:20_000]
+    tokens = transformers.AutoTokenizer.from_pretrained(smollm2)(text, verbose=False).input_ids
+    check(generate_probe, smollm2, [tokens[:512], tokens[512:1024]], 2, max_model_len=1024)
