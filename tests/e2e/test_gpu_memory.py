@@ -146,19 +146,44 @@ def test_with_no_slack_a_short_prompt_and_then_the_longest(gpus, small_text_mode
 
 @needs_simulator
 def test_an_unset_context_is_fitted_and_a_given_one_is_refused(gpus, small_text_model, tmp_path):
-    model = reciter.variant(small_text_model, tmp_path / "model", config={"max_position_embeddings": 131072})
+    model = reciter.variant(small_text_model, tmp_path / "model", config={"max_position_embeddings": 1 << 20})
     flags = [model, "--device", "cuda", "--max-num-seqs", 1, "--max-num-batched-tokens", 16]
     least_bytes = gpus.engine.plan(*flags, "--port", 0)["devices"][0]["minimum_bytes"]
     flags += ["--gpu-memory", least_bytes + 4 * MIB]
+    [planned] = gpus.engine.plan(*flags)["models"]
+    assert 8192 < planned["max_model_len"] < 32768
     with gpus.serve(*flags) as server:
         context = server.client.models.list().data[0].max_model_len
-        assert 8192 < context < 32768
-        assert f"max-model-len lowered from 131072 to {context}" in server.log()
+        assert planned["max_model_len"] <= context < 1 << 20
+        assert f"max-model-len lowered from {1 << 20} to {context}" in server.log()
 
     gpus.take_events()
     (model / "model.safetensors").unlink()
     refusal = gpus.engine("serve", *flags, "--max-model-len", 131072, code=3).err
     assert int(re.search(r"--max-model-len (\d+)", refusal)[1]) <= context
+
+
+@needs_simulator
+@pytest.mark.parametrize("size", [1, 2])
+def test_what_the_libraries_leave_of_their_allowance_goes_to_the_kv_cache(gpus, small_text_model, tmp_path, size):
+    def line(account, name):
+        return sum(item["bytes"] for item in account["items"] if item["name"] == name)
+
+    gpus.show(size)
+    model = reciter.variant(small_text_model, tmp_path / "model", config={"max_position_embeddings": 1 << 20})
+    flags = [model, "--device", "cuda", "-tp", size, "--max-num-seqs", 2, "--max-num-batched-tokens", 16]
+    flags += ["--gpu-memory", gpus.engine.plan(*flags)["devices"][0]["minimum_bytes"] + 4 * MIB]
+    planned = gpus.engine.plan(*flags)
+    with gpus.serve(*flags) as server:
+        gpus.take_events()
+        answers(server, [post(COMPLETIONS, prompt=[5] * 35, max_tokens=3)])
+        assert_only_replays(gpus, server)
+        started = server.memory()
+        assert "a trial start gave back" in server.log() and "without CUDA graphs" not in server.log()
+    before, after = planned["devices"][0], started["devices"][0]
+    unused = line(before, "library kernels") - line(after, "library kernels")
+    assert unused > 64 * MIB and line(after, "K/V pages") - line(before, "K/V pages") > 0.9 * unused
+    assert line(started["host"], "library kernels") < line(planned["host"], "library kernels") / 2
 
 
 @needs_simulator

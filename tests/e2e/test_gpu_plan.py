@@ -43,7 +43,7 @@ def test_the_table_has_alike_gpus_once_and_the_smallest_binds(engine, llama):
         ("each of GPUs 0 to 2", "8.00 GiB"),
         ("GPU 3", "12.00 GiB"),
     ]
-    assert re.findall(r"planned +(.*) GiB +fits", run.out)[:2] == ["7.20", "7.20"]
+    assert re.findall(r"planned +(.*) GiB +\[.*\] fits", run.out)[:2] == ["7.20", "7.20"]
 
 
 def test_a_job_takes_what_it_needs_and_the_library_leaves_room_unless_it_has_a_budget(engine, llama, tune, tmp_path):

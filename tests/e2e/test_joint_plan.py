@@ -73,6 +73,20 @@ def test_every_budget_is_kept_and_used(plan, models):
         assert not plan(models.values(), "--host-memory", budget, code=3)["fits"]
 
 
+def test_a_larger_budget_lowers_nothing_and_the_server_shrinks_before_a_context(plan, models):
+    least = plan(models.values())["host"]["minimum_bytes"]
+    before, cuts = [], []
+    for more in (0, 9, 60, 200, 450, 700, 1000, 1400, 2000, 5000):
+        report = plan(models.values(), "--host-memory", least + more * MIB)
+        sizes = [one for part in (*report["models"], report["server"]) for one in part.values() if type(one) is int]
+        sizes.append(items(report).get("media cache", 0))
+        assert all(now >= then for now, then in zip(sizes, before, strict=False)), (sizes, before)
+        before = sizes
+        cuts.append(report["models"][0]["max_model_len"] < 32_768)
+        assert not cuts[-1] or (report["server"]["max_connections"], sizes[-1]) == (48, 0)
+    assert cuts[3] and not cuts[-1]
+
+
 def test_the_order_of_the_models_changes_no_size(plan, models):
     budget = plan(models.values())["host"]["minimum_bytes"] + 150 * MIB
     sizes = []
@@ -173,11 +187,11 @@ def test_quantizing_is_offered_when_nothing_binds(plan, models):
 
 def test_the_table_says_whose_each_line_and_setting_is(run, models):
     models["chat"] |= {"max-num-seqs": 3, "served-model-name": ["chat", "gpt"]}
-    table = run(models.values(), "--host-memory", "600MiB").out
+    table = run(models.values(), "--host-memory", "600MiB", "--verbose").out
     for line in (
-        r"Served as: chat, gpt",
+        r"Served as +chat, gpt",
         r"speech: weights +72\.\d MiB",
-        r"Connections \d+, JSON bodies of up to",
+        r"At once +\d+ connections\n  Bodies +up to",
         r"Settings of chat\n(  .*\n)*  max-num-seqs +3 +\(.*deployment.yaml:\d+\)",
     ):
         assert re.search(line, table), table

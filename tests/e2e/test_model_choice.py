@@ -46,7 +46,7 @@ def test_every_spelling_of_overrides_is_the_same(engine, small_text_model, tmp_p
 
 def test_a_part_of_a_model_keeps_its_other_keys(engine, small_vision_model):
     plan = engine("plan", small_vision_model, "--hf-overrides", '{"text_config": {"max_position_embeddings": 333}}')
-    assert "333 tokens of context" in plan.out
+    assert "Context    333 tokens" in plan.out
 
 
 @pytest.mark.parametrize(
@@ -69,9 +69,9 @@ def test_the_base_and_the_scaling_of_rope_are_overridden_apart(generate_probe, s
 
 def test_a_key_of_the_decoder_reaches_its_part(engine, small_vision_model):
     keys = {"max_position_embeddings": 333}
-    assert "333 tokens of context" in engine("plan", small_vision_model, "--hf-overrides", json.dumps(keys)).out
+    assert "Context    333 tokens" in engine("plan", small_vision_model, "--hf-overrides", json.dumps(keys)).out
     keys |= {"text_config": {"max_position_embeddings": 444}}
-    assert "444 tokens of context" in engine("plan", small_vision_model, "--hf-overrides", json.dumps(keys)).out
+    assert "Context    444 tokens" in engine("plan", small_vision_model, "--hf-overrides", json.dumps(keys)).out
 
 
 def test_a_wrong_override_is_blamed(engine, small_text_model):

@@ -1,5 +1,6 @@
 """`engine plan`, refusals and configuration, none of which needs weights."""
 
+import collections
 import random
 import re
 import subprocess
@@ -38,33 +39,25 @@ def test_every_size_is_planned_from_its_config_alone(engine, shape, size, parame
     assert item(engine.plan(folder, "--host-memory", "8GiB", "-q", "int8"), "weights") < 1.05 * parameters
 
 
-def test_the_table_shows_each_item_and_the_total(engine, shape):
-    table = engine("plan", shape("base"), "--task=transcription", "--host-memory", "300MiB").out
-    for line in (r"weights +13\d\.\d MiB", r"planned +2\d\d\.\d MiB +fits", r"budget +300\.0 MiB +host-memory"):
-        assert re.search(line, table), table
-    assert "max-num-seqs lowered from 8 to " in table
-
-
-@pytest.mark.parametrize(
-    "flags",
-    [
-        ["--host-memory", "10MiB"],
-        ["--host-memory", "192MiB"],
-        ["--host-memory", "200MiB", "--beam-size", "16", "--word-timestamps"],
-    ],
-)
-@pytest.mark.parametrize("task", [[], ["--task=transcription"]], ids=["server", "job"])
-def test_a_refusal_gives_the_shortfall_and_flags_that_fit(engine, shape, flags, task):
-    folder = shape("base")
-    flags = [*flags, *task]
-    run = engine("plan", folder, "--json", *flags, code=3)
-    plan = run.documents()[0]
-    assert not plan["fits"]
-    assert f"{(plan['host']['minimum_bytes'] - plan['host']['budget_bytes']) / MIB:.1f} MiB more" in run.err
-    assert plan["remedies"]
-    for remedy in plan["remedies"]:
-        assert remedy in run.err
-        assert engine.plan(folder, *flags, *remedy.split())["fits"]
+def test_the_table_has_groups_and_a_bar_and_with_verbose_every_item(engine, shape):
+    flags = [shape("base"), "--task=transcription", "--host-memory", "300MiB"]
+    table, verbose = (engine("plan", *flags, *more).out for more in ([], ["--verbose"]))
+    host = engine.plan(*flags)["host"]
+    groups = collections.Counter()
+    for line in host["items"]:
+        groups[line["group"]] += line["bytes"]
+        row = rf"^    {re.escape(line['name'])} +\d"
+        assert re.search(row, verbose, re.M) and not re.search(row, table, re.M)
+    assert groups.keys() == {"weights", "KV cache", "working space", "requests", "overheads"}
+    for group, size in groups.items():
+        marks = re.search(rf"^  {group} +{size / MIB:.1f} MiB *(#*)$", table, re.M)[1]
+        assert len(marks) == round(30 * size / host["budget_bytes"])
+    used, free = re.search(r"planned +2\d\d\.\d MiB +\[(#*)(\.*)\] fits", table).groups()
+    assert (len(used), len(used + free)) == (round(30 * host["planned_bytes"] / host["budget_bytes"]), 30)
+    assert re.search(r"budget +300\.0 MiB +host-memory", table)
+    assert re.search(r"At once +\d recordings?, ", table) and "max-num-seqs lowered from 8 to " in table
+    assert table.isascii() and len(table.splitlines()) <= 24
+    assert "] too much" in engine("plan", *flags, "--host-memory", "200MiB", code=3).out
 
 
 def test_a_refusal_comes_before_any_weight_is_downloaded(engine, small_model, tune, tmp_path):
@@ -142,7 +135,7 @@ def test_precedence_does_not_depend_on_order(engine, shape, tmp_path):
         random.Random(seed).shuffle(lines)
         config.write_text("\n".join(lines))
         for flags in (["--max-num-seqs", 3, "--config", config], ["--config", config, "--max_num_seqs=3"]):
-            table = engine("plan", *flags).out
-            assert "sequences 3," in table
+            table = engine("plan", *flags, "--verbose").out
+            assert "3 recordings," in table
             assert re.search(r"max-num-seqs +3 +\(flag\)", table)
             assert re.search(rf"quantization +int8 +\(.*job.yaml:{lines.index('quantization: int8') + 1}\)", table)

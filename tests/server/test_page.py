@@ -3,6 +3,7 @@
 import base64
 import re
 
+import deployments
 import pictures
 import pytest
 import sounds
@@ -98,6 +99,36 @@ def test_each_gpu_has_its_plan_beside_what_was_measured(browser, gpus, small_tex
             assert list(map(size, browser.each(f"#gpus .{name}"))) == [device[f"{name}_bytes"] for device in devices]
         assert set(browser.each("#gpus .legend dt")) == {item["name"] for item in devices[0]["items"]}
         assert all(text.endswith("under the plan") for text in browser.each("#gpus .headroom"))
+
+
+def test_the_pool_is_shown_by_model_and_follows_the_load(browser, build, small_text_model, small_vision_model, tmp_path):
+    models = {
+        MARKUP: {"model": small_text_model, "max_num_seqs": 1},
+        "vision": {"model": small_vision_model, "max_num_seqs": 1},
+        "rare": {"model": small_text_model, "on_demand": True},
+    }
+    config = deployments.write(tmp_path / "models.yaml", models, max_model_len=512)
+    with Server(build, "--config", config) as server:
+        visit(browser, server)
+        assert browser.each("#pool .name")[:2] == [MARKUP, "vision"] and browser.each("img") == []
+        assert browser.each("#pool td.cached")[0] == "0 B"
+        assert browser.each(".place") == ["", "", "On demand, not loaded"]
+        for name in (MARKUP, "rare"):
+            server.client.completions.create(model=name, prompt=[7] * 400, max_tokens=1)
+        server.wait_until_idle()
+        browser.wait_for_text("#pool tbody tr:first-child .cached", "KiB")
+        browser.wait_for_text(".place", "On demand, loaded")
+        live = server.memory()["live"]
+        kv, capacity = live["models"][0]["kv_cache"], live["pool"]["capacity_bytes"]
+        for name in ("held", "cached", "floor", "borrowed"):
+            assert size(browser.each(f"#pool tbody td.{name}")[0]) == kv[f"{name}_bytes"]
+        free, whole = browser.text("#pool .faint").split(" free of ")
+        assert (size(free), size(whole)) == (capacity - kv["cached_bytes"], capacity)
+        [length] = browser.each("#pool .bar", "e.getBoundingClientRect().width")
+        expected = pytest.approx(length * kv["cached_bytes"] / capacity, abs=0.1)
+        wait_for(lambda: browser.each(".part.cached", "e.getBoundingClientRect().width")[0] == expected, "the bar")
+        browser.save_screenshot(tmp_path / "pool.png")
+        assert browser.errors() == []
 
 
 def test_a_text_model_answers(browser, server):

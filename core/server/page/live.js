@@ -59,7 +59,8 @@ function makeModel(parent, report, index) {
   setUpTrial(model, find("form", card));
   const readPool = (live) => {
     const share = live.models[index].kv_cache_usage;
-    return { share, text: `${Math.ceil(100 * share)}% of ${plural(model.kv_cache_tokens, "token")}` };
+    const whole = model.kv_cache.shared ? "what it can have" : plural(model.kv_cache_tokens, "token");
+    return { share, text: `${Math.ceil(100 * share)}% of ${whole}` };
   };
   const meters = find(".meters", card);
   const showPlace = ({ models: { [index]: now } }) =>

@@ -38,7 +38,7 @@ function makePoolMember(member, capacity) {
 }
 
 function makePool(live) {
-  const capacity = live.pool?.capacity_bytes ?? 0;
+  const capacity = live.pool.capacity_bytes;
   find("#pool").hidden = capacity === 0;
   find("#pool .bar").replaceChildren();
   find("#pool tbody").replaceChildren();

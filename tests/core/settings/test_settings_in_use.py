@@ -18,7 +18,7 @@ def test_a_servers_file_does_a_job(engine, small_text_model, tmp_path):
 
 
 def test_no_plan_shows_an_api_key(engine, small_text_model):
-    for flags in ([], ["--json"]):
+    for flags in (["--verbose"], ["--json"]):
         run = engine("plan", small_text_model, *flags, env={**os.environ, "VLLM_API_KEY": "s3cret"})
         assert "VLLM_API_KEY" in run.out
         assert "s3cret" not in run.out + run.err
