@@ -5,8 +5,8 @@
 #include <span>
 #include <utility>
 
-#include "core/graph/device_program.hpp"
 #include "core/graph/sequence_state.hpp"
+#include "core/memory/device_programs.hpp"
 #include "core/memory/image_sizes.hpp"
 #include "core/memory/lowering.hpp"
 #include "core/memory/offload.hpp"
@@ -30,9 +30,11 @@ Rows dense(Address data, int64_t count, int64_t width, DataType type = DataType:
 
 class LayoutBuilder {
  public:
-  LayoutBuilder(const ModelSpec& spec, const Capacity& capacity, const kernels::Sizing& sizing, Address base,
-                Address scratch, kernels::WeightFormat half_format, const KvBlocks& pool, Address host_base)
+  LayoutBuilder(const ModelSpec& spec, const DevicePrograms& programs, const Capacity& capacity,
+                const kernels::Sizing& sizing, Address base, Address scratch, kernels::WeightFormat half_format,
+                const KvBlocks& pool, Address host_base)
       : spec_(spec),
+        programs_(programs),
         capacity_(capacity),
         sizing_(sizing),
         base_(base),
@@ -349,6 +351,7 @@ class LayoutBuilder {
   }
 
   const ModelSpec& spec_;
+  const DevicePrograms& programs_;
   const Capacity& capacity_;
   const kernels::Sizing& sizing_;
   Address base_;
@@ -360,8 +363,8 @@ class LayoutBuilder {
       kernels::make_cpu_sizing(static_cast<int>(std::max<int64_t>(capacity_.offload_threads, 1)));
   bool has_halves_ = sizing_.has_half_activations();
   DataType half_ = has_halves_ && half_format_ == kernels::WeightFormat::bf16 ? DataType::bf16 : DataType::f16;
-  DeviceProgram encoder_ = encoder_for_device(spec_, has_halves_);
-  DeviceProgram decoder_ = offloaded_decoder(spec_, capacity_, has_halves_);
+  const DeviceProgram& encoder_ = programs_.encoder;
+  const DeviceProgram& decoder_ = programs_.decoder;
   DeviceLayout layout_;
 };
 
@@ -370,7 +373,18 @@ class LayoutBuilder {
 DeviceLayout lay_out_device(const ModelSpec& spec, const Capacity& capacity, const kernels::Sizing& sizing,
                             Address base, Address scratch, kernels::WeightFormat half_format, const KvBlocks& pool,
                             Address host_base) {
-  return LayoutBuilder(spec, capacity, sizing, base, scratch, half_format, pool, host_base).build();
+  const DevicePrograms programs(spec, capacity, sizing);
+  return LayoutBuilder(spec, programs, capacity, sizing, base, scratch, half_format, pool, host_base).build();
+}
+
+DevicePrograms::DevicePrograms(const ModelSpec& spec, const Capacity& capacity, const kernels::Sizing& sizing)
+    : encoder(encoder_for_device(spec, sizing.has_half_activations())),
+      decoder(offloaded_decoder(spec, capacity, sizing.has_half_activations())) {}
+
+DeviceLayout lay_out_device(const ModelSpec& spec, const DevicePrograms& programs, const Capacity& capacity,
+                            const kernels::Sizing& sizing) {
+  const Address start{kernels::kAlignmentBytes};
+  return LayoutBuilder(spec, programs, capacity, sizing, start, start, kernels::WeightFormat::f16, {}, start).build();
 }
 
 }  // namespace plimsoll

@@ -7,7 +7,7 @@
 
 #include "core/graph/expert_tensors.hpp"
 #include "core/graph/shard.hpp"
-#include "core/memory/device_layout.hpp"
+#include "core/memory/device_programs.hpp"
 #include "core/memory/host_layout.hpp"
 #include "core/memory/offload.hpp"
 
@@ -117,7 +117,8 @@ const ModelSizer::OnDevice& ModelSizer::on_device(const Capacity& capacity) cons
   }
   const auto [known, is_new] = on_device_.try_emplace(std::move(key));
   if (is_new) {
-    const DeviceLayout device = lay_out_device(spec_, capacity, *sizing_);
+    if (!programs_) programs_ = std::make_shared<DevicePrograms>(spec_, capacity, *sizing_);
+    const DeviceLayout device = lay_out_device(spec_, *programs_, capacity, *sizing_);
     known->second = {device.arena, device.scratch, std::ssize(device.decoder) + kSampleOps, device.offloaded.arena};
   }
   return known->second;

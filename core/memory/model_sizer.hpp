@@ -27,6 +27,8 @@ struct Footprint {
   int64_t arena_bytes = 0;  // Of the device's, without the scratch.
 };
 
+struct DevicePrograms;
+
 class ModelSizer {
  public:
   // The arguments must outlive this. Throws UsageError for settings that no budget can satisfy.
@@ -60,6 +62,7 @@ class ModelSizer {
   std::unique_ptr<kernels::Sizing> sizing_;
   std::unique_ptr<Workload> workload_;
   Range<Capacity> range_;
+  mutable std::shared_ptr<const DevicePrograms> programs_;  // Made when they are first needed.
   // Placing tensors is most of the work, and a search comes back to the same bounds many times.
   mutable std::map<std::vector<int64_t>, OnDevice> on_device_;
 };

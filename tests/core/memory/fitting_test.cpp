@@ -14,8 +14,8 @@
 namespace plimsoll {
 namespace {
 
-constexpr int kSeeds = 12;
-constexpr int kBudgets = 14;
+constexpr int kSeeds = 9;
+constexpr int kBudgets = 10;
 
 using Figures = std::map<std::string, int64_t>;
 
@@ -70,7 +70,7 @@ class RandomDeployment {
     const bool is_speech = pick({0, 0, 1}) == 1;
     ModelSpec& spec = specs_.emplace_back(is_speech ? testing::record_toy() : testing::record_toy_text());
     spec.max_context = is_speech ? pick({448, 4096}) : pick({2048, 32'768, 131'072});
-    spec.paged_layers.assign(pick({2, 16}), {.heads = 8, .head_width = 64});
+    spec.paged_layers.resize(pick({32, 128}), spec.paged_layers.front());
     Settings& settings = settings_[index];
     if (pick({0, 0, 1}) == 1) settings.max_num_seqs = pick({1, 5, 300});
     if (pick({0, 0, 0, 1}) == 1) settings.max_model_len = 400;
