@@ -15,7 +15,7 @@ namespace fs = std::filesystem;
 
 void print_entry(const fs::path& file, const plimsoll_plugin& plugin, std::string_view architectures,
                  std::string_view worst_case) {
-  const std::string_view tasks = plugin.driver != nullptr     ? "transcription, translation"
+  const std::string_view tasks = plugin.driver != nullptr     ? "transcription"
                                  : plugin.arranger != nullptr ? "generate, with images"
                                  : plugin.encodes_text != 0   ? "embed, score"
                                                               : "generate";

@@ -219,3 +219,10 @@ def test_a_tight_budget_names_the_setting_and_then_takes_turns(build, engine, sm
     with Server(build, *flags, setting, least(setting)) as server, ThreadPoolExecutor(12) as pool:
         assert all(pool.map(answer, range(24)))
         server.wait_until_idle()
+
+
+def test_a_constant_of_17_digits_is_answered_as_it_was_sent(server):
+    numbers = [-731.2715117751975, 694.8674738744653, 527.5492379532279, -489.8619485211566, -9.129825816118114]
+    typed = {"type": "json_schema", "json_schema": {"name": "numbers", "schema": {"const": numbers}}}
+    text, _ = ending(server, response_format=typed, max_tokens=450)
+    assert json.loads(text) == numbers

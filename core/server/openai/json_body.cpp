@@ -4,9 +4,7 @@
 
 #include <algorithm>
 #include <array>
-#include <boost/json/basic_parser_impl.hpp>
 #include <boost/json/serializer.hpp>
-#include <boost/json/value_stack.hpp>
 #include <cstring>
 #include <list>
 #include <utility>
@@ -14,6 +12,7 @@
 #include "core/memory/host_arena.hpp"
 #include "core/server/openai/body_account.hpp"
 #include "core/support/strings.hpp"
+#include "preprocess/json_values.hpp"
 
 namespace plimsoll::openai {
 namespace {
@@ -65,44 +64,16 @@ class BodyMemory final : public json::memory_resource {
   int64_t last_shared_bytes_ = 0;
 };
 
-// Builds values as Boost's own parser does, but for one thing. A string with escapes comes in parts, which that gathers
-// in a buffer of up to three times its size; this gathers them in the text that has been parsed already.
-class ValueBuilder {
+// A string with escapes comes in parts, which Boost gathers in a buffer of up to three times its size. This gathers
+// them in the text that has been parsed already.
+class ValueBuilder : public JsonValueBuilder {
  public:
-  // NOLINTBEGIN(readability-identifier-naming): the parser's names.
-  static constexpr size_t max_object_size = json::object::max_size();
-  static constexpr size_t max_array_size = json::array::max_size();
-  static constexpr size_t max_key_size = json::string::max_size();
-  static constexpr size_t max_string_size = json::string::max_size();
-  // NOLINTEND(readability-identifier-naming)
+  ValueBuilder(BodyMemory* memory, char* text) : JsonValueBuilder(memory), text_(text) {}
 
-  ValueBuilder(BodyMemory* memory, char* text) : stack_(memory), text_(text) { stack_.reset(memory); }
-
-  json::value release() { return stack_.release(); }
-
-  using Fault = json::error_code;
-  static bool on_document_begin(Fault& /*fault*/) { return true; }
-  static bool on_document_end(Fault& /*fault*/) { return true; }
-  static bool on_object_begin(Fault& /*fault*/) { return true; }
-  static bool on_array_begin(Fault& /*fault*/) { return true; }
-  static bool on_number_part(json::string_view /*text*/, Fault& /*fault*/) { return true; }
-  static bool on_comment_part(json::string_view /*text*/, Fault& /*fault*/) { return true; }
-  static bool on_comment(json::string_view /*text*/, Fault& /*fault*/) { return true; }
-  bool on_key_part(json::string_view part, size_t /*bytes*/, Fault& /*fault*/) { return gather(part); }
-  bool on_string_part(json::string_view part, size_t /*bytes*/, Fault& /*fault*/) { return gather(part); }
-  bool on_key(json::string_view end, size_t /*bytes*/, Fault& /*fault*/) { return stack_.push_key(whole(end)), true; }
-  bool on_string(json::string_view end, size_t /*bytes*/, Fault& /*fault*/) {
-    return stack_.push_string(whole(end)), true;
-  }
-  bool on_object_end(size_t members, Fault& /*fault*/) { return stack_.push_object(members), true; }
-  bool on_array_end(size_t items, Fault& /*fault*/) { return stack_.push_array(items), true; }
-  bool on_int64(int64_t value, json::string_view /*text*/, Fault& /*fault*/) { return stack_.push_int64(value), true; }
-  bool on_uint64(uint64_t value, json::string_view /*text*/, Fault& /*fault*/) {
-    return stack_.push_uint64(value), true;
-  }
-  bool on_double(double value, json::string_view /*text*/, Fault& /*fault*/) { return stack_.push_double(value), true; }
-  bool on_bool(bool value, Fault& /*fault*/) { return stack_.push_bool(value), true; }
-  bool on_null(Fault& /*fault*/) { return stack_.push_null(), true; }
+  bool on_key_part(Text part, size_t /*bytes*/, Fault& /*fault*/) { return gather(part); }
+  bool on_string_part(Text part, size_t /*bytes*/, Fault& /*fault*/) { return gather(part); }
+  bool on_key(Text end, size_t bytes, Fault& fault) { return JsonValueBuilder::on_key(whole(end), bytes, fault); }
+  bool on_string(Text end, size_t bytes, Fault& fault) { return JsonValueBuilder::on_string(whole(end), bytes, fault); }
 
  private:
   // What an escape stands for is never longer than the escape, so this stays behind the parser.
@@ -118,7 +89,6 @@ class ValueBuilder {
     return {text_, std::exchange(gathered_bytes_, 0)};
   }
 
-  json::value_stack stack_;
   char* text_;
   size_t gathered_bytes_ = 0;
 };

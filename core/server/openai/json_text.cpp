@@ -1,8 +1,10 @@
 #include "core/server/openai/json_text.hpp"
 
 #include <array>
-#include <boost/json/parser.hpp>
 #include <boost/json/serializer.hpp>
+#include <utility>
+
+#include "preprocess/json_values.hpp"
 
 namespace plimsoll::openai {
 namespace {
@@ -39,15 +41,9 @@ std::string json_string(JsonBody& body, const json::value& value) {
 }
 
 std::optional<json::value> parse_json(JsonBody& body, std::string_view text) {
-  const json::storage_ptr& storage = body.root().json()->storage();
-  json::parse_options options;
-  options.max_depth = kMaxJsonDepth;
-  std::array<unsigned char, 512> stack{};
-  json::parser parser(storage, options, stack.data(), stack.size());
-  parser.reset(storage);
   json::error_code fault;
-  parser.write(text, fault);
-  return fault ? std::nullopt : std::optional(parser.release());
+  json::value value = parse_json_value(text, kMaxJsonDepth, fault, body.root().json()->storage());
+  return fault ? std::nullopt : std::optional(std::move(value));
 }
 
 }  // namespace plimsoll::openai

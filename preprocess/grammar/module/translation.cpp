@@ -1,12 +1,12 @@
 #include "preprocess/grammar/module/translation.hpp"
 
-#include <boost/json/parse.hpp>
 #include <boost/json/serialize.hpp>
 
 #include "preprocess/grammar/module/ebnf.hpp"
 #include "preprocess/grammar/module/meter.hpp"
 #include "preprocess/grammar/module/schema_writer.hpp"
 #include "preprocess/grammar/module/text_writer.hpp"
+#include "preprocess/json_values.hpp"
 #include "preprocess/utf8.hpp"
 
 namespace plimsoll::grammar {
@@ -21,9 +21,7 @@ constexpr int kMaxFormatDepth = 32;
 
 json::value parsed(std::string_view text) {
   json::error_code fault;
-  json::parse_options options;
-  options.max_depth = kMaxJsonDepth;
-  json::value value = json::parse(text, fault, {}, options);
+  json::value value = parse_json_value(text, kMaxJsonDepth, fault);
   if (fault == json::error::too_deep) {
     throw Error(Error::Cause::too_large, "it is nested more than " + std::to_string(kMaxJsonDepth) + " deep");
   }

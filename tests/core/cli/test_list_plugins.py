@@ -24,7 +24,7 @@ def test_it_shows_every_plugin(engine, built_in):
     assert listed[built_in / "llama.so"] == ["LlamaForCausalLM", "generate", "the longest context"]
     assert listed[built_in / "bert.so"][1] == "embed, score"
     assert listed[built_in / "whisper.so"][1:] == [
-        "transcription, translation",
+        "transcription",
         "the longest context; a full window of audio",
     ]
     assert listed[built_in / "qwen2_vl.so"] == [

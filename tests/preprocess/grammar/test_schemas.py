@@ -155,6 +155,12 @@ def test_random_bounds(probe):
         check(probe, schema, [*near, *map(int, near)], walks=4)
 
 
+def test_a_constant_of_17_digits_keeps_them_all(probe):
+    draw = random.Random(1)
+    numbers = [draw.uniform(-1000, 1000) for _ in range(40)]
+    check(probe, {"enum": numbers}, numbers, walks=20)
+
+
 class Colour(enum.Enum):
     red = "red"
     blue = "blue"
