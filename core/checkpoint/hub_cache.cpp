@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <fstream>
 #include <stdexcept>
 
@@ -88,6 +89,18 @@ bool HubCache::has_weights(std::string_view commit) const {
 
 bool HubCache::is_writable() const { return access((folder_ / "snapshots").c_str(), W_OK) == 0; }
 
+int64_t HubCache::stored_bytes() const {
+  int64_t bytes = 0;
+  std::error_code error;
+  for (const fs::directory_entry& entry :
+       fs::recursive_directory_iterator(folder_, fs::directory_options::skip_permission_denied, error)) {
+    if (entry.is_symlink(error) || !entry.is_regular_file(error)) continue;
+    const auto size = static_cast<int64_t>(entry.file_size(error));
+    if (!error) bytes += size;
+  }
+  return bytes;
+}
+
 std::optional<bool> HubCache::exists_on_hub(std::string_view commit, std::string_view file) const {
   std::error_code error;
   if (fs::is_regular_file(folder_ / ".no_exist" / commit / file, error)) return false;
@@ -115,6 +128,21 @@ fs::path HubCache::link(std::string_view commit, std::string_view file, std::str
   fs::rename(error ? blob : temporary, path);
   fs::remove(folder_ / ".no_exist" / commit / file, error);
   return path;
+}
+
+std::vector<std::string> cached_models(const fs::path& cache) {
+  constexpr std::string_view kStart = "models--";
+  std::vector<std::string> names;
+  std::error_code error;
+  for (const fs::directory_entry& entry : fs::directory_iterator(cache, error)) {
+    std::string name = entry.path().filename();
+    if (!name.starts_with(kStart) || !fs::is_directory(entry.path() / "snapshots", error)) continue;
+    name.erase(0, kStart.size());
+    if (const size_t slash = name.find("--"); slash != std::string::npos) name.replace(slash, 2, "/");
+    if (is_hub_name(name)) names.push_back(std::move(name));
+  }
+  std::ranges::sort(names);
+  return names;
 }
 
 }  // namespace plimsoll

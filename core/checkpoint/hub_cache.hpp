@@ -8,10 +8,12 @@
 //   .locks/models--OWNER--MODEL/DIGEST.lock
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace plimsoll {
 
@@ -28,6 +30,8 @@ class HubCache {
   std::optional<std::filesystem::path> find(std::string_view commit, std::string_view file) const;
   bool has_weights(std::string_view commit) const;
   bool is_writable() const;
+  // Of every commit, and of downloads that were broken off.
+  int64_t stored_bytes() const;
 
   // Whether the commit has a file that is not cached; nullopt if that was never recorded.
   std::optional<bool> exists_on_hub(std::string_view commit, std::string_view file) const;
@@ -42,5 +46,8 @@ class HubCache {
  private:
   std::filesystem::path folder_;
 };
+
+// The names of the models that have a folder in the cache, in order.
+std::vector<std::string> cached_models(const std::filesystem::path& cache);
 
 }  // namespace plimsoll

@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-#include <cctype>
 #include <stdexcept>
 
 #include "core/checkpoint/hub_model.hpp"
@@ -14,16 +12,6 @@ namespace plimsoll {
 namespace {
 
 namespace fs = std::filesystem;
-
-// The hub's own rule for an owner or a model.
-bool is_hub_word(std::string_view word) {
-  constexpr size_t kMaxWordBytes = 96;
-  const auto is_inner = [](unsigned char c) { return c < 0x80 && (std::isalnum(c) != 0 || c == '_'); };
-  const auto is_allowed = [&](unsigned char c) { return is_inner(c) || c == '-' || c == '.'; };
-  return !word.empty() && word.size() <= kMaxWordBytes && is_inner(word.front()) && is_inner(word.back()) &&
-         std::all_of(word.begin(), word.end(), is_allowed) && word.find("--") == std::string_view::npos &&
-         word.find("..") == std::string_view::npos;
-}
 
 void require_inner_path(std::string_view file) {
   if (!is_inner_path(file)) throw std::runtime_error(fmt::format("'{:.300}' is not a file inside a model", file));
@@ -47,7 +35,7 @@ ModelFiles::ModelFiles(const ModelLocation& location, DownloadProgress progress)
   const size_t slash = name_.find('/');
   const bool has_owner = slash != std::string::npos;
   const std::string first_word = name_.substr(0, slash);
-  if (is_hub_word(first_word) && (!has_owner || is_hub_word(name_.substr(slash + 1)))) {
+  if (is_hub_name(name_)) {
     hub_ = std::make_unique<HubModel>(location, std::move(progress));
     if (hub_->is_in_cache() || (has_owner && !fs::is_directory(first_word, error))) return;
     if (has_owner) {

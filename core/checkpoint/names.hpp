@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cctype>
 #include <string_view>
 
 namespace plimsoll {
@@ -29,6 +30,21 @@ inline bool is_inner_path(std::string_view path) {
     if (part.size() == path.size()) return true;
     path.remove_prefix(part.size() + 1);
   }
+}
+
+// The hub's own rule for an owner or a model.
+inline bool is_hub_word(std::string_view word) {
+  constexpr size_t kMaxWordBytes = 96;
+  const auto is_inner = [](unsigned char c) { return c < 0x80 && (std::isalnum(c) != 0 || c == '_'); };
+  const auto is_allowed = [&](unsigned char c) { return is_inner(c) || c == '-' || c == '.'; };
+  return !word.empty() && word.size() <= kMaxWordBytes && is_inner(word.front()) && is_inner(word.back()) &&
+         std::all_of(word.begin(), word.end(), is_allowed) && word.find("--") == std::string_view::npos &&
+         word.find("..") == std::string_view::npos;
+}
+
+inline bool is_hub_name(std::string_view name) {
+  const size_t slash = name.find('/');
+  return is_hub_word(name.substr(0, slash)) && (slash == std::string_view::npos || is_hub_word(name.substr(slash + 1)));
 }
 
 }  // namespace plimsoll

@@ -5,6 +5,12 @@
 
 namespace plimsoll {
 
+struct CacheCommand;
+
+// `engine pull` and `engine list`.
+ExitCode pull_models(const CacheCommand& command, Console& console);
+ExitCode list_models(const Settings& settings, Console& console);
+
 // `engine plan` and `engine profile`.
 ExitCode report_plan(const Settings& settings, Console& console);
 

@@ -84,8 +84,8 @@ void answer_once(std::string text, const Settings& settings, Console& console) {
 ExitCode generate(const Settings& settings, Console& console) {
   std::signal(SIGPIPE, SIG_IGN);
   try {
-    if (is_given(settings, "prompt")) {
-      answer_once(prompt_with_piped_notes(settings, console), settings, console);
+    if (is_given(settings, "prompt") || !settings.inputs.empty()) {
+      answer_once(prompt_with_notes(settings, console), settings, console);
     } else if (isatty(STDIN_FILENO) == 0) {
       answer_once(read_piped_prompt(), settings, console);
     } else {

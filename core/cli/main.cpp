@@ -6,6 +6,7 @@
 
 #include "core/cli/commands.hpp"
 #include "core/cli/process_setup.hpp"
+#include "core/deployment/planned_model.hpp"
 #include "core/host/process_memory.hpp"
 #include "core/settings/command_line.hpp"
 #include "core/support/error.hpp"
@@ -26,18 +27,27 @@ ExitCode dispatch(const Settings& settings, Console& console) {
   return settings.task == Task::generate ? generate(settings, console) : transcribe(settings, console);
 }
 
+Task task_of_model(const Settings& settings) {
+  Console console(settings.quiet);
+  const Circumstances unused;
+  return PlannedModel(settings, unused, console.download_progress()).settings.task.value_or(Task::generate);
+}
+
 ExitCode run(std::span<char*> arguments) {
-  const std::variant<Settings, std::string> parsed =
-      parse_command_line(std::vector<std::string>(arguments.begin(), arguments.end()));
-  const Settings* settings = std::get_if<Settings>(&parsed);
-  if (settings == nullptr) {
-    print_result(std::get<std::string>(parsed));
+  const ParsedCommand parsed =
+      parse_command_line(std::vector<std::string>(arguments.begin(), arguments.end()), task_of_model);
+  if (const std::string* text = std::get_if<std::string>(&parsed)) {
+    print_result(*text);
     return ExitCode::done;
   }
-  hide_api_keys(arguments, settings->server.api_keys);
-  Console console(settings->quiet);
-  for (const std::string& notice : settings->notices) console.note(notice);
-  return dispatch(*settings, console);
+  const CacheCommand* about_cache = std::get_if<CacheCommand>(&parsed);
+  const Settings& settings = about_cache != nullptr ? about_cache->settings : std::get<Settings>(parsed);
+  hide_api_keys(arguments, settings.server.api_keys);
+  Console console(settings.quiet);
+  for (const std::string& notice : settings.notices) console.note(notice);
+  if (about_cache == nullptr) return dispatch(settings, console);
+  return about_cache->verb == CacheCommand::Verb::pull ? pull_models(*about_cache, console)
+                                                       : list_models(settings, console);
 }
 
 int fail(ExitCode code, std::string_view message) {

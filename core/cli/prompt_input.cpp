@@ -1,5 +1,6 @@
 #include "core/cli/prompt_input.hpp"
 
+#include <fcntl.h>
 #include <fmt/core.h>
 #include <poll.h>
 #include <sys/stat.h>
@@ -14,6 +15,7 @@
 #include "core/support/error.hpp"
 #include "core/support/output_files.hpp"
 #include "core/support/strings.hpp"
+#include "preprocess/descriptor.hpp"
 
 namespace plimsoll {
 namespace {
@@ -40,13 +42,14 @@ void on_interrupt(int signal) {
 }
 
 // The bytes read, which are 0 at the end; nothing if a signal came first.
-std::optional<size_t> read_some(std::span<char> buffer) {
+std::optional<size_t> read_some(std::span<char> buffer, int descriptor = STDIN_FILENO,
+                                const std::string& name = "standard input") {
   while (!is_typing_interrupted.exchange(false)) {
-    const ssize_t count = read(STDIN_FILENO, buffer.data(), buffer.size());
+    const ssize_t count = read(descriptor, buffer.data(), buffer.size());
     if (count >= 0) return count;
-    pollfd readable{STDIN_FILENO, POLLIN, 0};
+    pollfd readable{descriptor, POLLIN, 0};
     if (errno == EAGAIN && poll(&readable, 1, -1) >= 0) continue;
-    if (errno != EINTR) throw_file_error("cannot read", "standard input");
+    if (errno != EINTR) throw_file_error("cannot read", name);
   }
   return std::nullopt;
 }
@@ -107,18 +110,18 @@ Typed read_lines() {
   }
 }
 
-std::string read_to_end() {
+std::string read_to_end(int descriptor = STDIN_FILENO, const std::string& name = "standard input") {
   std::string text;
   text.reserve(kMaxPipedPromptBytes);  // Only the pages that are written take memory, and nothing is copied.
   std::array<char, 4 * kKiB> buffer;
-  for (std::optional<size_t> count; (count = read_some(buffer)) != 0;) {
+  for (std::optional<size_t> count; (count = read_some(buffer, descriptor, name)) != 0;) {
     if (text.size() + count.value_or(0) > kMaxPipedPromptBytes) {
       throw UsageError(
-          fmt::format("standard input is longer than {}, the limit for a prompt", format_bytes(kMaxPipedPromptBytes)));
+          fmt::format("{} is longer than {}, the limit for a prompt", name, format_bytes(kMaxPipedPromptBytes)));
     }
     text.append(buffer.data(), count.value_or(0));
   }
-  if (const std::string fault = fault_of(text); !fault.empty()) throw std::runtime_error("standard input: " + fault);
+  if (const std::string fault = fault_of(text); !fault.empty()) throw std::runtime_error(name + ": " + fault);
   if (text.starts_with("\uFEFF")) text.erase(0, 3);
   remove_line_end(text);
   return text;
@@ -135,8 +138,9 @@ bool is_named_in(const Settings& settings, const struct stat& input) {
     const size_t colon = origin.source.rfind(':');
     return colon != std::string::npos && names_it(origin.source.substr(0, colon));
   };
-  return std::ranges::any_of(settings.images, names_it) || names_it(settings.chat_template) ||
-         names_it(settings.json_schema) || std::ranges::any_of(settings.origins, is_from_it);
+  return std::ranges::any_of(settings.images, names_it) || std::ranges::any_of(settings.inputs, names_it) ||
+         names_it(settings.chat_template) || names_it(settings.json_schema) ||
+         std::ranges::any_of(settings.origins, is_from_it);
 }
 
 bool has_notes(const Settings& settings, Console& console) {
@@ -171,12 +175,25 @@ std::string read_piped_prompt() {
   return text;
 }
 
-std::string prompt_with_piped_notes(const Settings& settings, Console& console) {
-  const std::string& prompt = settings.prompt;
-  std::string notes = has_notes(settings, console) ? read_to_end() : "";
-  if (notes.empty()) return prompt;
-  if (!prompt.empty()) notes.insert(0, prompt + "\n\n");
-  return notes;
+std::string prompt_with_notes(const Settings& settings, Console& console) {
+  std::string text = settings.prompt;
+  const auto add = [&](std::string notes) {
+    if (notes.empty()) return;
+    if (text.size() + notes.size() > settings.prompt.size() + 2 + kMaxPipedPromptBytes) {
+      throw UsageError(fmt::format("the files together are longer than {}, the limit for a prompt",
+                                   format_bytes(kMaxPipedPromptBytes)));
+    }
+    if (!text.empty()) notes.insert(0, text + "\n\n");
+    text = std::move(notes);
+  };
+  for (const std::string& path : settings.inputs) {
+    const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+    if (!file) throw_file_error("cannot read", path);
+    add(read_to_end(file.get(), path));
+  }
+  if (has_notes(settings, console)) add(read_to_end());
+  if (text.empty() && !is_given(settings, "prompt")) throw UsageError("no prompt: the files are empty");
+  return text;
 }
 
 std::optional<std::string> read_typed_message(Console& console) {

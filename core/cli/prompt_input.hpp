@@ -19,8 +19,8 @@ inline constexpr int64_t kMaxTypedMessageBytes = 64 * kKiB;
 // All of standard input, without a byte order mark and the last line's end. Throws if it is empty, too long or not
 // text.
 std::string read_piped_prompt();
-// --prompt, and after a blank line whatever a pipe or a file on standard input holds.
-std::string prompt_with_piped_notes(const Settings& settings, Console& console);
+// --prompt, the job's files, and whatever a pipe or a file on standard input holds, with a blank line between them.
+std::string prompt_with_notes(const Settings& settings, Console& console);
 
 // Asks until it has a message that is whole and not blank. Nothing at the end of the input.
 std::optional<std::string> read_typed_message(Console& console);

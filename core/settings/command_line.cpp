@@ -3,14 +3,19 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <filesystem>
 
+#include "core/settings/completions.hpp"
 #include "core/settings/flags.hpp"
 #include "core/settings/gpu_keys.hpp"
 #include "core/settings/plugin_commands.hpp"
 #include "core/settings/reference.hpp"
+#include "core/settings/run_operands.hpp"
 #include "core/settings/schema.hpp"
 #include "core/settings/scope.hpp"
 #include "core/settings/sources.hpp"
+#include "core/settings/topics.hpp"
+#include "core/settings/values.hpp"
 #include "core/support/error.hpp"
 #include "core/support/strings.hpp"
 
@@ -18,6 +23,7 @@ namespace plimsoll {
 namespace {
 
 constexpr size_t kMaxArguments = 1'000'000;
+constexpr std::string_view kVersionLine = "engine (Plimsoll) " PLIMSOLL_VERSION "\n";
 
 using NamedCommand = std::pair<std::string_view, Command>;
 constexpr NamedCommand kCommands[] = {
@@ -100,11 +106,6 @@ void check_no_flags_of(Use use, std::string_view command, const Flags& flags) {
 }
 
 void check_generation(const Settings& settings) {
-  if (!settings.inputs.empty()) {
-    throw UsageError(
-        fmt::format("generate takes no files, but {} is given; use --prompt TEXT, standard input or --image FILE",
-                    excerpt(settings.inputs.front())));
-  }
   if (std::count(settings.images.begin(), settings.images.end(), kStandardInput) >
       (is_given(settings, "prompt") ? 1 : 0)) {
     throw UsageError("standard input (-) can be read only once: for one image, with --prompt TEXT");
@@ -156,43 +157,133 @@ void check_together(const Settings& settings, const Flags& flags) {
 
   if (!settings.task) {
     throw UsageError(
-        "no task: try `engine --task transcription FILE`, `engine --task generate`, `engine serve` or `engine --help`");
+        "no task: try `engine --task transcription FILE`, `engine run MODEL`, `engine serve` or `engine help`");
   }
   if (settings.inputs.empty() && !reads_text(settings)) {
     throw UsageError("no input: name one or more files, or - for standard input; to serve, give --port");
   }
 }
 
-}  // namespace
+void assign(Flags& flags, std::string_view key, std::string_view value) {
+  flags.assignments.push_back({find_setting_key(key), {std::string(value)}, std::string(kFlagSource)});
+}
 
-std::variant<Settings, std::string> parse_command_line(std::span<const std::string> arguments) {
-  if (arguments.size() > kMaxArguments) {
-    throw UsageError(fmt::format("{} arguments are given, and the limit is {}", arguments.size(), kMaxArguments));
-  }
-  SplitArguments split = split_arguments(arguments);
-  const std::optional<Command> named = take_command(split);
-  Flags flags = read_flags(split);
-  if (flags.help) return help_text();
-  if (flags.version) return "engine (Plimsoll) " PLIMSOLL_VERSION "\n";
-  if (!named) refuse_plugins_command(split.operands);
-  const Command command = *named;
-  if (is_about_plugins(command)) return plugins_settings(command, split.operands, std::move(flags));
-  check_no_flags_of(Use::check, "plugins check", flags);
+void take_model(std::vector<std::string>& operands, Flags& flags) {
+  if (operands.empty() || has_flag(flags, "model")) return;
+  assign(flags, "model", operands.front());
+  operands.erase(operands.begin());
+}
 
-  if (command != Command::run && !split.operands.empty() && !has_flag(flags, "model")) {
-    flags.assignments.push_back({find_setting_key("model"), {split.operands.front()}, std::string(kFlagSource)});
-    split.operands.erase(split.operands.begin());
+// With no task, a first word that is no file is more likely a verb with a slip in it.
+void check_first_word(const std::string& word) {
+  std::vector<std::string_view> verbs;
+  for (const Topic& topic : topics()) {
+    if (topic.is_verb) verbs.push_back(topic.name);
   }
+  const std::string_view nearest = nearest_name(word, verbs);
+  std::error_code ignored;
+  if (nearest.empty() || std::filesystem::exists(word, ignored)) return;
+  throw UsageError(fmt::format("{} is no verb, or not the first word; try `engine {}`", excerpt(word), nearest));
+}
+
+Settings job_or_server(Command command, std::vector<std::string> operands, Flags flags) {
+  if (command != Command::run) take_model(operands, flags);
   const Sources sources(flags);
   Settings asked = sources.preview();
   asked.command = command;
-  asked.inputs = std::move(split.operands);
+  asked.inputs = std::move(operands);
+  if (command == Command::run && !asked.task && !asked.inputs.empty()) check_first_word(asked.inputs.front());
   const bool serves = would_serve(asked, flags, sources.lists_models());
   Settings settings = sources.merge(serves && command == Command::run ? Command::serve : command, serves);
   settings.inputs = std::move(asked.inputs);
+  if (settings.task == Task::generate && !settings.inputs.empty() && !serves && command != Command::bench) {
+    throw UsageError(
+        fmt::format("generate takes no files, but {} is given; use --prompt TEXT, standard input or --image FILE",
+                    excerpt(settings.inputs.front())));
+  }
   check_together(settings, flags);
   settle_gpus(settings);
   return settings;
+}
+
+Settings job_for_model(std::vector<std::string> operands, Flags flags, const TaskFinder& find_task) {
+  take_model(operands, flags);
+  Sources sources(flags);
+  const Settings asked = sources.merge(Command::run, false);
+  if (asked.model.empty() && !asked.task)
+    throw UsageError("`engine run` needs a MODEL; `engine list` shows those that are here");
+  check_no_server_flags(flags);
+  const Task task = asked.task ? *asked.task : find_task(asked);
+  if (!asked.task) assign(flags, "task", name_of(task));
+  std::vector<std::string> files = sort_run_operands(std::move(operands), task, flags);
+  sources.replace_flags(flags);
+  Settings settings = sources.merge(Command::run, false);
+  settings.inputs = std::move(files);
+  check_together(settings, flags);
+  settle_gpus(settings);
+  return settings;
+}
+
+CacheCommand models_to_pull(const std::vector<std::string>& names, const Flags& flags) {
+  Sources sources(flags);
+  CacheCommand pull{.verb = CacheCommand::Verb::pull, .settings = sources.merge(Command::plan, sources.lists_models())};
+  pull.models = pull.settings.models;
+  if (pull.models.empty() && (!pull.settings.model.empty() || (names.empty() && pull.settings.task))) {
+    pull.models.push_back(pull.settings);
+  }
+  for (const std::string& name : names) {
+    Flags named = flags;
+    assign(named, "model", name);
+    sources.replace_flags(named);
+    pull.models.push_back(sources.merge(Command::plan, false));
+  }
+  if (pull.models.empty()) throw UsageError("`engine pull` needs a MODEL, or --config FILE");
+  return pull;
+}
+
+CacheCommand listing(const std::vector<std::string>& operands, const Flags& flags) {
+  if (!operands.empty() || has_flag(flags, "model") || has_flag(flags, "task") || flags.config_file) {
+    throw UsageError("`engine list` takes no model, task or file; for one model, use `engine plan`");
+  }
+  CacheCommand list{.verb = CacheCommand::Verb::list, .settings = Sources(flags).merge(Command::plan, false)};
+  settle_gpus(list.settings);
+  return list;
+}
+
+std::string help_for(std::string_view first_word, const Flags& flags) {
+  if (find_topic(first_word) != nullptr) return help_text(first_word);
+  const auto task = std::ranges::find(flags.assignments, find_setting_key("task"), &Assignment::key);
+  const bool names_task = task != flags.assignments.end() && find_topic(task->values.front()) != nullptr;
+  return help_text(names_task ? task->values.front() : "");
+}
+
+}  // namespace
+
+ParsedCommand parse_command_line(std::span<const std::string> arguments, const TaskFinder& find_task) {
+  if (arguments.size() > kMaxArguments) {
+    throw UsageError(fmt::format("{} arguments are given, and the limit is {}", arguments.size(), kMaxArguments));
+  }
+  // These verbs count only as the first word, so that elsewhere a file may have such a name.
+  const std::string verb = arguments.empty() ? "" : arguments[0];
+  const std::string next = arguments.size() > 1 ? arguments[1] : "";
+  if (next == "--help" && find_topic(verb) != nullptr) return help_text(verb);
+  if (verb == "help") return help_text(next);
+  if (verb == "version") return std::string(kVersionLine);
+  if (verb == "completions") return completion_script(next);
+  const bool is_about_models = verb == "run" || verb == "pull" || verb == "list";
+
+  SplitArguments split = split_arguments(arguments.subspan(is_about_models ? 1 : 0));
+  const std::optional<Command> named = is_about_models ? Command::run : take_command(split);
+  Flags flags = read_flags(split);
+  if (flags.help) return help_for(verb, flags);
+  if (flags.version) return std::string(kVersionLine);
+  if (!named) refuse_plugins_command(split.operands);
+  if (is_about_plugins(*named)) return plugins_settings(*named, split.operands, std::move(flags));
+  check_no_flags_of(Use::check, "plugins check", flags);
+  if (verb == "pull") return models_to_pull(split.operands, flags);
+  if (verb == "list") return listing(split.operands, flags);
+  if (verb == "run") return job_for_model(std::move(split.operands), std::move(flags), find_task);
+  return job_or_server(*named, std::move(split.operands), std::move(flags));
 }
 
 }  // namespace plimsoll

@@ -5,13 +5,16 @@
 #include <yaml-cpp/exceptions.h>
 #include <yaml-cpp/parser.h>
 
+#include <algorithm>
 #include <boost/json/parse.hpp>
 #include <boost/json/serialize.hpp>
 #include <map>
+#include <optional>
 #include <sstream>
 #include <utility>
 
 #include "core/settings/config_text.hpp"
+#include "core/settings/vllm_flags.hpp"
 #include "core/support/error.hpp"
 #include "core/support/strings.hpp"
 
@@ -42,6 +45,11 @@ class AssignmentCollector final : public YAML::EventHandler {
 
   ConfigFile take() { return std::move(file_); }
 
+  // Keys that are unknown or not supported are named together, and before any fault that may follow from them.
+  void refuse_other_keys() const {
+    if (!refusals_.empty()) throw UsageError(fmt::to_string(fmt::join(refusals_, "\n")));
+  }
+
   void OnDocumentStart(const YAML::Mark& mark) override {
     // yaml-cpp reports empty documents without end at a token that cannot start one.
     if (mark.pos == document_position_) refuse(mark, "this is not valid YAML");
@@ -51,6 +59,7 @@ class AssignmentCollector final : public YAML::EventHandler {
 
   void OnMapStart(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t /*anchor*/,
                   YAML::EmitterStyle::value /*style*/) override {
+    if (enter_other_value(mark)) return;
     if (expecting_ == Expecting::entry_value || (expecting_ == Expecting::value && takes(ValueType::Shape::map))) {
       if (path_in_map_.size() == value_types::kMaxMapDepth) refuse_misplaced(mark, "a deeper one");
       path_in_map_.emplace_back();
@@ -62,6 +71,7 @@ class AssignmentCollector final : public YAML::EventHandler {
     expecting_ = Expecting::key;
   }
   void OnMapEnd() override {
+    if (leave_other_value()) return;
     if (path_in_map_.empty()) {
       expecting_ = std::exchange(is_in_model_, false) ? Expecting::model : Expecting::end;
       return;
@@ -72,6 +82,7 @@ class AssignmentCollector final : public YAML::EventHandler {
 
   void OnSequenceStart(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t /*anchor*/,
                        YAML::EmitterStyle::value /*style*/) override {
+    if (enter_other_value(mark)) return;
     if (expecting_ == Expecting::models) {
       expecting_ = Expecting::model;
       return;
@@ -85,6 +96,7 @@ class AssignmentCollector final : public YAML::EventHandler {
     expecting_ = Expecting::item;
   }
   void OnSequenceEnd() override {
+    if (leave_other_value()) return;
     if (expecting_ == Expecting::model && file_.models.empty()) {
       throw UsageError(file_.models_source + ": models: the list is empty");
     }
@@ -106,6 +118,10 @@ class AssignmentCollector final : public YAML::EventHandler {
   }
 
   void OnNull(const YAML::Mark& mark, YAML::anchor_t /*anchor*/) override {
+    if (expecting_ == Expecting::other_value) {
+      if (other_depth_ == 0) expecting_ = Expecting::key;  // To vLLM, null leaves the default.
+      return;
+    }
     if (expecting_ == Expecting::document || expecting_ == Expecting::end) return;  // An empty document.
     if (expecting_ == Expecting::key) refuse(mark, "a key is missing");
     // Null is how an override takes a key of config.json away.
@@ -117,7 +133,19 @@ class AssignmentCollector final : public YAML::EventHandler {
   }
 
  private:
-  enum class Expecting { document, key, value, item, entry_key, entry_value, entry_item, models, model, end };
+  enum class Expecting {
+    document,
+    key,
+    value,
+    item,
+    entry_key,
+    entry_value,
+    entry_item,
+    models,
+    model,
+    other_value,
+    end
+  };
 
   static bool is_plain_data(std::string_view tag) {
     constexpr std::string_view kStandard = "tag:yaml.org,2002:";
@@ -128,6 +156,7 @@ class AssignmentCollector final : public YAML::EventHandler {
 
   void accept(const YAML::Mark& mark, const std::string& text) {
     if (expecting_ == Expecting::key) return begin_assignment(mark, text);
+    if (expecting_ == Expecting::other_value) return accept_other_value(text);
     if (!path_in_map_.empty()) return accept_in_map(text);
     if (expecting_ != Expecting::value && expecting_ != Expecting::item) refuse_misplaced(mark, quoted(text));
     add_value(text);
@@ -168,7 +197,7 @@ class AssignmentCollector final : public YAML::EventHandler {
     const std::string name = canonical_key_name(written);
     const SettingKey* key = find_setting_key(name);
     if (name == "config") refuse(mark, "a config file cannot name another");
-    if (key == nullptr && name != kModelsKey) refuse_unknown_key(mark, written);
+    if (key == nullptr && name != kModelsKey) return begin_other_key(mark, written);
     auto& lines = is_in_model_ ? model_key_lines_ : key_lines_;
     if (const auto [first, is_new] = lines.emplace(key, mark.line + 1); !is_new) {
       refuse(mark, fmt::format("'{}' is already set on line {}", name, first->second));
@@ -207,12 +236,51 @@ class AssignmentCollector final : public YAML::EventHandler {
   }
 
   // A slip can turn a secret into a key: `api-key:abc` with no space, or `{api-key: abc, def}`.
-  [[noreturn]] void refuse_unknown_key(const YAML::Mark& mark, std::string_view written) {
+  void begin_other_key(const YAML::Mark& mark, std::string_view written) {
+    const bool shares_line = std::exchange(other_source_, place(mark)) == place(mark);
+    expecting_ = Expecting::other_value;
+    other_flag_ = find_vllm_flag("--" + canonical_key_name(written));
+    if (other_flag_ || (shares_line && !refusals_.empty())) return;
     const bool is_beside_secret =
         !assignments().empty() && assignments().back().key->is_secret && assignments().back().source == place(mark);
-    if (is_beside_secret) refuse(mark, fmt::format("unknown key {}", kNotShown));
     if (has_secret_) written = written.substr(0, written.find_first_of(":= "));
-    refuse(mark, unknown_key_message(written));
+    add_refusal(
+        fmt::format("{}: {}", place(mark),
+                    is_beside_secret ? fmt::format("unknown key {}", kNotShown) : unknown_key_message(written)));
+  }
+
+  bool enter_other_value(const YAML::Mark& mark) {
+    if (expecting_ != Expecting::other_value) return false;
+    if (++other_depth_ > value_types::kMaxMapDepth) refuse(mark, "this is nested too deeply");
+    return true;
+  }
+
+  bool leave_other_value() {
+    if (expecting_ != Expecting::other_value) return false;
+    --other_depth_;
+    accept_other_value({});
+    return true;
+  }
+
+  void accept_other_value(std::string_view text) {
+    if (other_depth_ > 0) return;
+    expecting_ = Expecting::key;
+    if (!other_flag_) return;
+    VllmOutcome outcome = apply_vllm_flag(*other_flag_, text, other_source_);
+    if (!outcome.notice.empty()) file_.notices.push_back(std::move(outcome.notice));
+    if (!outcome.refusal.empty()) add_refusal(std::move(outcome.refusal));
+    if (!outcome.assignment) return;
+    const auto earlier = std::ranges::find(assignments(), outcome.assignment->key, &Assignment::key);
+    if (earlier != assignments().end() && earlier->key->type.is_repeatable()) {
+      earlier->values.push_back(outcome.assignment->values[0]);
+    } else {
+      assignments().push_back(std::move(*outcome.assignment));
+    }
+  }
+
+  void add_refusal(std::string line) {
+    refusals_.push_back(std::move(line));
+    if (refusals_.size() == kMaxReportedKeys) refuse_other_keys();
   }
 
   [[noreturn]] void refuse_misplaced(const YAML::Mark& mark, std::string_view found) {
@@ -239,6 +307,12 @@ class AssignmentCollector final : public YAML::EventHandler {
   std::map<const SettingKey*, int> key_lines_;  // Null stands for `models`.
   std::map<const SettingKey*, int> model_key_lines_;
   std::map<YAML::anchor_t, std::string> anchored_scalars_;
+
+  // The last key that is no setting.
+  std::optional<VllmFlag> other_flag_;
+  std::string other_source_;
+  size_t other_depth_ = 0;
+  std::vector<std::string> refusals_;
 };
 
 // The parser's own words seldom name the cause, least of all when it is a character that looks like a space.
@@ -276,8 +350,13 @@ ConfigFile read_config_file(const std::string& path) {
     while (parser.HandleNextDocument(collector)) {
     }
   } catch (const YAML::ParserException& error) {
+    collector.refuse_other_keys();
     throw UsageError(describe(error, path, text));
+  } catch (const UsageError&) {
+    collector.refuse_other_keys();
+    throw;
   }
+  collector.refuse_other_keys();
   return collector.take();
 }
 

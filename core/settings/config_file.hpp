@@ -18,7 +18,8 @@ struct ConfigFile {
 
   std::vector<Assignment> assignments;
   std::vector<Model> models;
-  std::string models_source;  // Where the key `models` stands.
+  std::string models_source;         // Where the key `models` stands.
+  std::vector<std::string> notices;  // Of vLLM's keys that have no effect.
 };
 
 // Throws UsageError, naming the file and the line.

@@ -1,6 +1,6 @@
 #include "core/settings/flags.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
@@ -8,6 +8,7 @@
 #include <algorithm>
 
 #include "core/settings/values.hpp"
+#include "core/settings/vllm_flags.hpp"
 #include "core/support/error.hpp"
 #include "core/support/strings.hpp"
 
@@ -57,7 +58,8 @@ size_t count_values(const std::string& flag, Arguments rest) {
   if (key == nullptr || !key->type.takes_several_arguments) return 1;
   const auto end = std::find_if(rest.begin() + 1, rest.end(), looks_like_flag);
   // The refusal of an unknown flag would quote it.
-  if (key->is_secret && end != rest.end() && !end->starts_with("--") && can_be_value(*end)) {
+  if (key->is_secret && end != rest.end() && !end->starts_with("--") && can_be_value(*end) &&
+      !find_vllm_flag(flag_in(*end))) {
     throw UsageError(fmt::format("{0}: write a value that begins with a dash as {0}=VALUE", flag));
   }
   return end - rest.begin();
@@ -74,16 +76,31 @@ void add_flag(const std::string& written, const std::string& value, SplitArgumen
   split.flags.insert(split.flags.end(), {key != nullptr ? fmt::format("--{}", key->name) : flag, value});
 }
 
-[[noreturn]] void refuse_unknown_flag(std::string_view flag) {
-  std::vector<std::string_view> names = setting_key_names();
-  names.insert(names.end(), {"config", "help", "version"});
-  std::string_view name = flag.substr(std::min(flag.size(), flag.find_first_not_of('-')));
-  const bool is_negated = name.starts_with("no-");
-  if (is_negated) name.remove_prefix(3);
-  const std::string nearest(nearest_name(name, names));
-  const bool negate = is_negated && kind_of("--no-" + nearest) != FlagKind::unknown;
-  throw UsageError(
-      fmt::format("unknown flag {}; the nearest known one is --{}{}", excerpt(flag), negate ? "no-" : "", nearest));
+void add_once(const std::string& line, std::vector<std::string>& lines) {
+  if (!line.empty() && lines.size() < kMaxReportedKeys && std::ranges::count(lines, line) == 0) lines.push_back(line);
+}
+
+// For a flag that is no setting. Returns how many of the arguments after it are its own.
+size_t take_other_flag(const std::string& argument, Arguments rest, SplitArguments& split) {
+  const bool has_level = argument.starts_with("-O") && argument.size() == 3;  // As in -O3.
+  const std::string flag = has_level ? "-O" : flag_in(argument);
+  const bool is_whole = flag.size() < argument.size();
+  const std::optional<VllmFlag> known = find_vllm_flag(flag);
+  if (!known) {
+    if (split.refusals.size() < kMaxReportedKeys) add_once(unknown_flag_message(flag), split.refusals);
+    // What follows may be a secret that begins with a dash.
+    return !is_whole && !rest.empty() && !rest.front().starts_with("--") ? 1 : 0;
+  }
+  size_t count = is_whole || known->takes == VllmFlag::Takes::nothing ? 0 : count_values(flag, rest);
+  if (count > 0 && known->takes == VllmFlag::Takes::values) {
+    count = std::find_if(rest.begin() + 1, rest.end(), looks_like_flag) - rest.begin();
+  }
+  const std::string value = count > 0 ? rest.front() : argument.substr(std::min(argument.size(), flag.size() + 1));
+  const VllmOutcome outcome = apply_vllm_flag(*known, value, std::string(kFlagSource));
+  if (const auto& given = outcome.assignment) add_flag(fmt::format("--{}", given->key->name), given->values[0], split);
+  add_once(outcome.notice, split.notices);
+  add_once(outcome.refusal, split.refusals);
+  return count;
 }
 
 CLI::Option* declare(CLI::App& app, const SettingKey& key) {
@@ -92,6 +109,18 @@ CLI::Option* declare(CLI::App& app, const SettingKey& key) {
 }
 
 }  // namespace
+
+std::string unknown_flag_message(std::string_view flag) {
+  std::vector<std::string_view> names = setting_key_names();
+  names.insert(names.end(), {"config", "help", "version"});
+  std::string_view name = flag.substr(std::min(flag.size(), flag.find_first_not_of('-')));
+  const bool is_negated = name.starts_with("no-");
+  if (is_negated) name.remove_prefix(3);
+  const std::string nearest(nearest_name(name, names));
+  if (nearest.empty()) return fmt::format("unknown flag {}", excerpt(flag));
+  const bool negate = is_negated && kind_of("--no-" + nearest) != FlagKind::unknown;
+  return fmt::format("unknown flag {}; the nearest known one is --{}{}", excerpt(flag), negate ? "no-" : "", nearest);
+}
 
 bool has_flag(const Flags& flags, std::string_view name) {
   return std::any_of(flags.assignments.begin(), flags.assignments.end(),
@@ -118,8 +147,8 @@ SplitArguments split_arguments(std::span<const std::string> arguments) {
     const FlagKind kind = kind_of(flag);
     const std::string attached = argument.substr(flag.size());  // "=VALUE", or empty.
     if (kind == FlagKind::unknown) {
-      split.unknown_flag = flag;
-      break;
+      i += take_other_flag(argument, arguments.subspan(i + 1), split);
+      continue;
     }
     if (kind == FlagKind::alone) {
       if (attached == "=") throw UsageError(fmt::format("{}= needs true or false", flag));
@@ -136,7 +165,7 @@ SplitArguments split_arguments(std::span<const std::string> arguments) {
 }
 
 Flags read_flags(const SplitArguments& arguments) {
-  if (arguments.unknown_flag) refuse_unknown_flag(*arguments.unknown_flag);
+  if (!arguments.refusals.empty()) throw UsageError(fmt::to_string(fmt::join(arguments.refusals, "\n")));
 
   CLI::App app;
   app.set_help_flag();
@@ -151,7 +180,7 @@ Flags read_flags(const SplitArguments& arguments) {
     throw UsageError(error.what());
   }
 
-  Flags flags{.help = help->count() > 0, .version = version->count() > 0};
+  Flags flags{.notices = arguments.notices, .help = help->count() > 0, .version = version->count() > 0};
   if (config->count() > 1) throw UsageError("--config is given more than once");
   if (config->count() == 1) flags.config_file = config->results().front();
   for (const auto& [key, option] : options) {

@@ -283,8 +283,9 @@ std::string key_as_given(std::string_view name, std::string_view source) {
 }
 
 std::string unknown_key_message(std::string_view written) {
-  return fmt::format("unknown key {}; the nearest known one is '{}'", excerpt(written),
-                     nearest_name(canonical_key_name(written), setting_key_names()));
+  const std::string_view nearest = nearest_name(canonical_key_name(written), setting_key_names());
+  return fmt::format("unknown key {}{}", excerpt(written),
+                     nearest.empty() ? "" : fmt::format("; the nearest known one is '{}'", nearest));
 }
 
 }  // namespace plimsoll

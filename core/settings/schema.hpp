@@ -51,6 +51,9 @@ inline constexpr std::string_view kFlagSource = "flag";
 // Ends the source of a key that an entry of `models` did not give itself, and which may not be for its kind of model.
 inline constexpr std::string_view kForAllModels = ", for all models";
 
+// So many unknown flags or keys are named at once.
+inline constexpr size_t kMaxReportedKeys = 40;
+
 std::span<const SettingKey> setting_keys();
 
 // `name` with each '_' as '-'.

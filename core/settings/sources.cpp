@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <iterator>
 #include <map>
 #include <set>
 #include <span>
@@ -79,11 +80,12 @@ class ServedNames {
 
 }  // namespace
 
-Sources::Sources(const Flags& flags) : flags_(flags.assignments) {
+Sources::Sources(const Flags& flags) : flags_(flags.assignments), notices_(flags.notices) {
   if (!flags.config_file) return;
   const std::string path = with_home_expanded(*flags.config_file);
   folder_ = folder_of(path).string();
   file_ = read_config_file(path);
+  notices_.insert(notices_.end(), file_.notices.begin(), file_.notices.end());
 }
 
 // A mistake in the file is an error even under a flag that overrides it.
@@ -143,6 +145,7 @@ Settings Sources::merge_entry(const ConfigFile::Model& entry, Command command, b
 Settings Sources::merge(Command command, bool serves) const {
   Settings settings = build({}, serves);
   settings.command = command;
+  settings.notices = notices_;
   ServedNames names;
   if (!lists_models()) {
     const bool has_default_task = serves || command == Command::bench;
@@ -153,7 +156,7 @@ Settings Sources::merge(Command command, bool serves) const {
     if (model != nullptr && (serves || first_given(settings, Use::server) != nullptr))
       name_after_model(settings, *model);
     check_adapter_names({&settings, 1});
-    settings.notices = notices_of_unneeded_keys(settings);
+    std::ranges::move(notices_of_unneeded_keys(settings), std::back_inserter(settings.notices));
     return settings;
   }
   check_list_is_usable(command, serves);

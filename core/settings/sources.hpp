@@ -12,6 +12,8 @@ class Sources {
  public:
   explicit Sources(const Flags& flags);
 
+  void replace_flags(const Flags& flags) { flags_ = flags.assignments; }
+
   bool lists_models() const { return !file_.models.empty(); }
   // The top level alone, with its values checked one by one: enough to tell a job from a server.
   Settings preview() const { return build({}, false); }
@@ -24,6 +26,7 @@ class Sources {
   void check_list_is_usable(Command command, bool serves) const;
 
   std::vector<Assignment> flags_;
+  std::vector<std::string> notices_;
   ConfigFile file_;
   std::string folder_;  // Where the file's relative paths start.
 };

@@ -141,15 +141,23 @@ bool parse_boolean(std::string_view text) {
   throw UsageError(excerpt(text) + " is neither true nor false");
 }
 
+std::string_view take_part(std::string_view& text, char separator) {
+  const std::string_view part = text.substr(0, text.find(separator));
+  text.remove_prefix(std::min(text.size(), part.size() + 1));
+  return part;
+}
+
 std::string_view nearest_name(std::string_view text, std::span<const std::string_view> names) {
   const std::string wanted = lower_case(text.substr(0, kMaxComparedBytes));
   // A name cut short (--lang) is nearer than its count of edits says.
   const auto distance = [&wanted](std::string_view name) {
     if (name == wanted) return size_t{0};
-    return name.starts_with(wanted) ? size_t{1} : edit_distance(wanted, name);
+    return wanted.size() >= 3 && name.starts_with(wanted) ? size_t{1} : edit_distance(wanted, name);
   };
-  return *std::min_element(names.begin(), names.end(),
-                           [&](std::string_view a, std::string_view b) { return distance(a) < distance(b); });
+  const std::string_view nearest = *std::ranges::min_element(names, {}, distance);
+  // Two swapped letters are two edits.
+  const size_t most_edits = wanted.size() < 4 ? wanted.size() / 3 : wanted.size() < 12 ? 2 : 3;
+  return distance(nearest) <= most_edits ? nearest : std::string_view();
 }
 
 }  // namespace plimsoll

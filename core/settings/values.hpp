@@ -14,7 +14,10 @@ int64_t parse_size(std::string_view text);
 double parse_number(std::string_view text);
 bool parse_boolean(std::string_view text);
 
-// The one of `names` that is the fewest edits away.
+// Removes the text up to the first separator, or all of it, and returns that.
+std::string_view take_part(std::string_view& text, char separator);
+
+// The one of `names` that is the fewest edits away. Empty if even that is not close.
 std::string_view nearest_name(std::string_view text, std::span<const std::string_view> names);
 
 }  // namespace plimsoll

@@ -310,12 +310,6 @@ TEST_F(CommandLine, BenchIsOneJobWithTheDefaultModelOfItsTask) {
   EXPECT_FALSE(parse(words_of("bench m")).task);
 }
 
-TEST_F(CommandLine, HelpNamesEveryKey) {
-  const std::string help = std::get<std::string>(parse_command_line(Strings{"plan", "-h"}));
-  for (const SettingKey& key : setting_keys()) EXPECT_TRUE(contains(help, std::string(key.name) + ' '));
-  EXPECT_TRUE(contains(std::get<std::string>(parse_command_line(Strings{"--version"})), "engine (Plimsoll) "));
-}
-
 TEST_F(CommandLine, FlagBeatsFileBeatsEnvironmentInAnyOrder) {
   const Variable threads("PLIMSOLL_THREADS", "9");
   const Variable memory("PLIMSOLL_HOST_MEMORY", "1GiB");

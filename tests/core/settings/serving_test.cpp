@@ -139,7 +139,7 @@ TEST_F(Serving, MistakesAreRefusedByName) {
       {"serve -tp 0", "--tensor-parallel-size: 0 is not from 1"},
       {"serve -tp=2 --device cpu", "--tensor-parallel-size: 2 needs 2 GPUs"},
       {"serve --cpu-offload-gb -4", "--cpu-offload-gb: -4 is not from 0"},
-      {"serve --enable-sleep-mode", "unknown flag '--enable-sleep-mode'"},
+      {"serve --enable-sleep-mode", "--enable-sleep-mode is not supported. To share a GPU"},
       {"serve --lora-modules folder", "'folder' is not NAME=ADAPTER"},
       {"serve --lora-modules a=x a=y", "'a' is given twice"},
       {"serve m --lora-modules m=x", "the name 'm' is already taken"},
