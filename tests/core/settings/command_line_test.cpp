@@ -61,7 +61,9 @@ TEST_F(CommandLine, FlagsAndKeysReachTheirFieldsAlike) {
       "--no_temperature_fallback --word-timestamps --output-format srt,json --output-dir /o --skip-existing --json "
       "--overwrite --quiet --mm-processor-cache-gb 1.5 --no-disable-mm-preprocessor-cache --tokenizer t "
       "--gpu-memory-utilization 0.5 --gpu-memory 6GiB -tp 2 --enforce-eager --gpus 2x8GiB --generation-config vllm "
-      "--runner auto --convert none --hf-overrides.a.b 1";
+      "--runner auto --convert none --hf-overrides.a.b 1 --verbose --no-quantize-activations --cpu-offload-gb auto "
+      "--hotwords Oslo --max-line-width 30 --max-line-count 1 --max-cue-duration 5 --audio-track 2 --channels separate "
+      "--no-live";
   const std::string file = config(
       "{task: transcription, model: m, revision: v1, download_dir: /d, load-format: dummy, quantization: int8,\n"
       "device: cuda, plugin-dir: [/p, /q], host-memory: 192MiB, threads: 3, max-num-seqs: 5,\n"
@@ -70,7 +72,9 @@ TEST_F(CommandLine, FlagsAndKeysReachTheirFieldsAlike) {
       "output-dir: /o, skip-existing: True, json: true, quiet: on, mm-processor-cache-gb: 1.5,\n"
       "disable-mm-preprocessor-cache: off, tokenizer: t, gpu-memory-utilization: 0.5, gpu-memory: 6GiB,\n"
       "overwrite: true, tensor-parallel-size: 2, enforce-eager: true, gpus: 2x8GiB, generation-config: vllm,\n"
-      "runner: auto, convert: none, hf-overrides: {a: {b: 1}}}");
+      "runner: auto, convert: none, hf-overrides: {a: {b: 1}}, verbose: true, quantize-activations: false,\n"
+      "cpu-offload-gb: auto, hotwords: Oslo, max-line-width: 30, max-line-count: 1, max-cue-duration: 5,\n"
+      "audio-track: 2, channels: separate, live: false}");
   for (const Settings& s : {parse(words_of(flags)), parse({"plan", "--config", file})}) {
     EXPECT_EQ(s.generation_config, GenerationConfig::ignored);
     EXPECT_EQ(s.config_overrides, R"({"a":{"b":1}})");
@@ -87,6 +91,9 @@ TEST_F(CommandLine, FlagsAndKeysReachTheirFieldsAlike) {
     EXPECT_TRUE(!s.temperature_fallback && s.word_timestamps && s.skip_existing && s.json && s.quiet);
     EXPECT_EQ(s.output_formats, (std::vector{OutputFormat::srt, OutputFormat::json}));
     EXPECT_EQ(s.media_cache_bytes, 1536 * kMiB);
+    EXPECT_TRUE(s.verbose && !s.quantize_activations && !s.cpu_offload_bytes && !s.live && s.hotwords == "Oslo");
+    EXPECT_TRUE(s.max_line_width == 30 && s.max_line_count == 1 && s.max_cue_seconds == 5);
+    EXPECT_TRUE(s.audio_track == 2 && s.channels == ChannelMode::separate);
     for (const SettingKey& key : setting_keys()) {
       if (key.use != Use::any && key.use != Use::job && key.use != Use::job_or_served_speech) continue;
       EXPECT_EQ(is_given(s, key.name), key.models == Models::any || key.models == Models::speech) << key.name;
@@ -246,7 +253,7 @@ TEST_F(CommandLine, OddValuesArriveWhole) {
   EXPECT_FALSE(parse({"plan", "--max-model-len", "auto"}).max_model_len);
   EXPECT_FALSE(parse({"plan", "--quiet", "--no-quiet"}).quiet);
   EXPECT_FALSE(parse({"plan", "--quiet=false"}).quiet);
-  EXPECT_EQ(parse({"plan", "--output-dir=o", "--output-format=json,all"}).output_formats.size(), 4);
+  EXPECT_EQ(parse({"plan", "--output-dir=o", "--output-format=json,all"}).output_formats.size(), 5);
 }
 
 TEST_F(CommandLine, MistakesAreRefusedByName) {
@@ -266,7 +273,7 @@ TEST_F(CommandLine, MistakesAreRefusedByName) {
       {{"plan", "--model="}, "--model: the value is empty"},
       {{"plan", "--prompt", "caf\xe9"}, "byte 4 is not valid UTF-8"},
       {{"plan", "--prompt", std::string(65537, 'a')}, "the limit is 65536"},
-      {{"plan", "--output-format", "txt,"}, "use txt, srt, vtt, json or all"},
+      {{"plan", "--output-format", "txt,"}, "use txt, srt, vtt, json, tsv or all"},
       {{"plan", "--output-format", "all"}, "need --output-dir"},
       {{"plan", "--skip-existing"}, "needs --output-dir"},
       {{"plan", "--config=a", "--config=b"}, "more than once"},
