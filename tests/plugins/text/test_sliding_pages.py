@@ -9,6 +9,7 @@ import random_mixtures
 import torch
 from families import Case
 from generation import Request
+from gpus import ARE_REAL
 from published_shapes import GEMMA_12B
 from text_reference import assert_agrees, random_prompt, run
 
@@ -84,6 +85,8 @@ def mixed_requests():
         request(system + random_prompt(21), 90),
         request(random_prompt(5), 170, choices=2),
         request(random_prompt(CONTEXT - 12), 12),
+        # It repeats itself, so drafts are looked up, and some are rejected.
+        request([5, 6, 7] * 30, 150, temperature=0, logit_bias={5: 12, 6: 12, 7: 12}),
     ]
 
 
@@ -165,32 +168,37 @@ def test_no_layout_of_gemma_3_wastes_a_byte(engine, tmp_path, layers):
     assert least_kv_bytes(engine, tmp_path) == layers * CONTEXT * LAYER_BYTES
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "count", "capability"), [("gemma3", 2, 75), ("gemma4-shared", 1, 80), ("mistral", 1, 80)]
+    ("name", "count", "capability", "step"),
+    [
+        ("gemma4-shared", 1, 80, STEP),
+        pytest.param("gemma3", 2, 75, STEP, marks=pytest.mark.slow),
+        pytest.param("gemma4", 1, 80, 140, marks=pytest.mark.slow),
+        pytest.param("gpt-oss", 1, 75, STEP, marks=pytest.mark.slow),
+        pytest.param("mistral", 1, 80, 140, marks=pytest.mark.slow),
+    ],
 )
-def test_gpus_agree_with_the_cpu_in_the_least_pool(gpus, generate_probe, models, name, count, capability):
-    """Three choices are padded to a CUDA graph of four rows, and the second request reuses the first's window."""
+def test_gpus_agree_with_the_cpu_in_a_tight_pool(gpus, generate_probe, models, name, count, capability, step):
+    """Three choices are padded to a CUDA graph of four rows, and the next request resumes past the first's window."""
     gpus.show(count, capability=capability)
-    options = {"max_model_len": 192, "max_num_batched_tokens": STEP, "max_num_seqs": 4}
-    shape = ["--max-model-len", 192, "--max-num-batched-tokens", STEP, "--max-num-seqs", 1]
-    flags = [*shape, "--no-enable-prefix-caching", "--gpus", f"{count}x8GiB", "--tensor-parallel-size", count]
-    pool = kv_bytes(gpus.engine.plan(models[name], *flags))
-    prompt = random_prompt(158)
-    requests = [request(prompt, 5, choices=3), request(prompt[:140] + prompt[:9], 3)]
-    answers = gpus.generate_probe.answers(
-        models[name],
-        *requests,
-        together=False,
-        device="cuda",
-        tensor_parallel_size=count,
-        kv_cache_memory_bytes=2 * pool,
-        **options,
-    )
-    assert answers[1].usage.cached_tokens == 128
+    shape = ["--max-model-len", CONTEXT, "--max-num-batched-tokens", step, "--max-num-seqs", 1]
+    plan = gpus.engine.plan(models[name], *shape, "--no-enable-prefix-caching", "--gpus", f"{count}x8GiB", "-tp", count)
+    options = {"max_model_len": CONTEXT, "max_num_batched_tokens": step, "max_num_seqs": 4, "host_memory": "4GiB"}
+    options |= {"device": "cuda", "tensor_parallel_size": count, "kv_cache_memory_bytes": kv_bytes(plan) + 48 * 1024}
+    prompt = random_prompt(446)
+    requests = [request(prompt, 5, choices=3), request(prompt[:430] + prompt[:9], 3)]
+    answers = gpus.generate_probe.answers(models[name], *requests, together=False, **options)
+    assert answers[1].usage.cached_tokens == 416
+    if not ARE_REAL:
+        assert {line[0] for line in gpus.take_log()} >= ({"replay", "sdpa"} if step > STEP else {"replay"})
+
     choices = [(answer.prompt_tokens, choice) for answer in answers for choice in answer.choices]
     scored = [request(tokens + choice.tokens, 1, prompt_logprobs=0) for tokens, choice in choices]
-    for (_, choice), cpu in zip(choices, generate_probe.answers(models[name], *scored, **ROOMY), strict=True):
-        rows = zip(choice.logprobs, cpu.prompt_logprobs[-len(choice.tokens) :], strict=True)
-        difference = torch.tensor([ours[0].logprob - theirs[0].logprob for ours, theirs in rows]).abs()
-        assert difference.mean() < families.GPU_MEAN_BOUND
+    differences = [
+        ours[0].logprob - theirs[0].logprob
+        for (_, choice), cpu in zip(choices, generate_probe.answers(models[name], *scored, **ROOMY), strict=True)
+        for ours, theirs in zip(choice.logprobs, cpu.prompt_logprobs[-len(choice.tokens) :], strict=True)
+    ]
+    difference = torch.tensor(differences).abs()
+    print(f"mean difference {difference.mean():.5f}, largest {difference.max():.5f}")
+    assert difference.mean() < families.GPU_MEAN_BOUND and difference.max() < 10 * families.GPU_MEAN_BOUND
