@@ -19,13 +19,15 @@ constexpr double kTurnSeconds = 0.02;
 // Between looks at the clock, while requests wait for a model.
 constexpr std::chrono::milliseconds kAttentionInterval{10};
 
-std::vector<Residency::Model> sizes_of(std::span<const ModelRegion::Tenant> tenants) {
-  std::vector<Residency::Model> sizes;
-  for (const ModelRegion::Tenant& tenant : tenants) {
-    sizes.push_back({tenant.bytes, tenant.model.plan.capacity.captured_rows > 0});
-  }
+std::vector<int64_t> sizes_of(std::span<const ModelRegion::Tenant> tenants) {
+  std::vector<int64_t> sizes;
+  sizes.reserve(tenants.size());
+  for (const ModelRegion::Tenant& tenant : tenants) sizes.push_back(tenant.bytes);
   return sizes;
 }
+
+// They hold addresses, so their model must come back to the same place.
+bool has_graphs(const ModelRegion::Tenant& tenant) { return tenant.model.plan.capacity.captured_rows > 0; }
 
 void require_unchanged(const PlannedModel& model) {
   if (model.checkpoint) model.checkpoint->require_unchanged();
@@ -40,7 +42,8 @@ ModelRegion::ModelRegion(int64_t bytes, std::span<const Tenant> tenants, const S
       patience_(
           std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(settings.idle_timeout_seconds))),
       base_(around_.device.allocate(bytes)),
-      residency_(bytes, sizes_of(tenants), settings.queue_timeout_seconds / 2),
+      residency_(bytes, sizes_of(tenants), std::ranges::any_of(tenants, has_graphs),
+                 settings.queue_timeout_seconds / 2),
       requests_(tenants.size()),
       loader_(std::in_place, around_.log) {
   for (const Tenant& tenant : tenants) members_.emplace_back(tenant, around_.device).runner.arrivals().hold(true);

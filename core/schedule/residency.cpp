@@ -15,13 +15,14 @@ constexpr double kNever = std::numeric_limits<double>::infinity();
 
 }  // namespace
 
-Residency::Residency(int64_t region_bytes, std::span<const Model> models, double longest_stay_seconds)
-    : region_bytes_(region_bytes), longest_stay_seconds_(longest_stay_seconds) {
-  for (const Model& model : models) {
-    PLIMSOLL_CHECK(model.bytes <= region_bytes);
-    entries_.push_back({model, State::absent, {0, model.bytes}});
+Residency::Residency(int64_t region_bytes, std::span<const int64_t> model_bytes, bool has_fixed_places,
+                     double longest_stay_seconds)
+    : region_bytes_(region_bytes), has_fixed_places_(has_fixed_places), longest_stay_seconds_(longest_stay_seconds) {
+  for (const int64_t bytes : model_bytes) {
+    PLIMSOLL_CHECK(bytes <= region_bytes);
+    entries_.push_back({bytes, State::absent, {0, bytes}});
   }
-  fix_places();
+  if (has_fixed_places) fix_places();
 }
 
 // The region's ends come first, so that what is free stays in one piece.
@@ -37,9 +38,8 @@ std::vector<Residency::Place> Residency::places_beside(int64_t bytes, std::span<
 // The largest first, each where it shuts out the fewest.
 void Residency::fix_places() {
   std::vector<Entry*> fixed;
-  for (Entry& entry : entries_) {
-    if (entry.is_fixed) fixed.push_back(&entry);
-  }
+  fixed.reserve(entries_.size());
+  for (Entry& entry : entries_) fixed.push_back(&entry);
   std::ranges::stable_sort(fixed, std::greater(), [](const Entry* entry) { return entry->bytes; });
   std::vector<Place> taken;
   const auto conflicts = [&](const Place& place) {
@@ -89,7 +89,7 @@ std::optional<Residency::Place> Residency::choose_place(const Entry& entry, std:
   const auto is_claimed = [&](const Place& place) {
     return std::ranges::any_of(claimed, [&](const Place& other) { return other.overlaps(place); });
   };
-  std::vector<Place> places = entry.is_fixed ? std::vector{entry.place} : places_beside(entry.bytes, taken);
+  std::vector<Place> places = has_fixed_places_ ? std::vector{entry.place} : places_beside(entry.bytes, taken);
   std::erase_if(places, is_claimed);
   if (places.empty()) return std::nullopt;
 

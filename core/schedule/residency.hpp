@@ -20,11 +20,6 @@ class Residency {
 
   enum class State : uint8_t { absent, loading, resident, draining };
 
-  struct Model {
-    int64_t bytes = 0;
-    bool is_fixed = false;  // It must come back to the same place, as its CUDA graphs hold addresses.
-  };
-
   struct Requests {
     bool are_open = false;
     std::optional<double> waiting_since;  // Of the oldest that has not been let in.
@@ -36,8 +31,10 @@ class Residency {
     std::vector<size_t> leaving;  // None has open requests.
   };
 
-  // The region holds the largest model. No least stay is longer than `longest_stay_seconds`.
-  Residency(int64_t region_bytes, std::span<const Model> models, double longest_stay_seconds);
+  // The region holds the largest model. With fixed places, each always comes back to the same one. No least stay is
+  // longer than `longest_stay_seconds`.
+  Residency(int64_t region_bytes, std::span<const int64_t> model_bytes, bool has_fixed_places,
+            double longest_stay_seconds);
 
   // `requests` is by model. One model loads at a time: after a swap, there is none until `end_load`.
   std::optional<Swap> decide(double now, std::span<const Requests> requests);
@@ -58,7 +55,8 @@ class Residency {
     int64_t end = 0;
   };
 
-  struct Entry : Model {
+  struct Entry {
+    int64_t bytes = 0;
     State state = State::absent;
     Place place;
     std::optional<Place> claim;
@@ -73,8 +71,8 @@ class Residency {
     bool is_free_at(double now) const { return busy == 0 && ready_at <= now; }
 
     int busy = 0;
-    double ready_at;
-    double used_at;
+    double ready_at = 0;
+    double used_at = 0;
     double load_seconds = 0;
   };
 
@@ -86,6 +84,7 @@ class Residency {
   Swap begin_load(size_t model, double now);
 
   int64_t region_bytes_;
+  bool has_fixed_places_;
   double longest_stay_seconds_;
   std::vector<Entry> entries_;
   std::optional<size_t> loading_;

@@ -11,6 +11,8 @@ import quantized_checkpoints
 import random_text_models
 import reciter
 import sounds
+import yaml
+from answers import answer_in
 from async_http import CHAT, COMPLETIONS, TRANSCRIPTIONS, ask, post, question, upload
 from gpus import is_inside, needs_simulator
 from server_load import call, count, samples
@@ -106,6 +108,43 @@ def test_four_models_take_nothing_after_ready_under_a_varied_load(gpus, four_mod
             series = [one for one in samples(server) if one.name == f"plimsoll_gpu_{figure}"]
             sums = [sum(one.value for one in series if one.labels["gpu"] == str(gpu)) for gpu in range(size)]
             assert sums == [device[figure] for device in devices]
+
+
+@needs_simulator
+@pytest.mark.parametrize("size", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_models_on_demand_are_swapped_with_nothing_taken_and_keep_their_graphs(
+    gpus, four_models, small_embedder, tmp_path, size
+):
+    keys = yaml.safe_load(four_models.read_text())
+    keys["models"].append({"served_model_name": "embedder", "model": str(small_embedder)} | SMALL)
+    four_models.write_text(yaml.safe_dump(keys))
+    clip = sounds.write(tmp_path / "clip.wav", sounds.music(0.8)).read_bytes()
+    greedy = {"temperature": 0, "max_tokens": 3, "ignore_eos": True, "logprobs": 1}
+    requests = {
+        "gptq": post(COMPLETIONS, model="gptq", prompt=[8] * 9, **greedy),
+        "text": post(COMPLETIONS, model="text", prompt=[5] * 9, **greedy),
+        "vision": picture_request(60, 60, model="vision", temperature=0, max_tokens=3, ignore_eos=True),
+        "speech": upload(TRANSCRIPTIONS, clip, model="speech", temperature=0),
+        "embedder": post("/v1/embeddings", model="embedder", input="w1 w2"),
+    }
+    gpus.show(size)
+    flags = ["--config", four_models, "-tp", size]
+    with gpus.serve(*flags) as server:
+        expected = {name: answer_in(call(server, request)) for name, request in requests.items()}
+
+    flags.append("--on-demand")
+    least_bytes = gpus.engine("plan", "--json", *flags, "--device", "cuda").documents()[0]["devices"][0][
+        "minimum_bytes"
+    ]
+    with gpus.serve(*flags, "--gpu-memory", least_bytes) as server:
+        gpus.take_events()
+        for name in [*requests, *requests]:
+            assert answer_in(call(server, requests[name])) == expected[name]
+            server.wait_until_idle()
+            kinds = {event.kind for event in gpus.take_events()}
+            assert kinds == (set() if name == "embedder" else {"replay"})
+        assert sum(model["loads"] for model in server.memory()["live"]["models"]) > len(requests)
+        assert_only_replays(gpus, server)
 
 
 @needs_simulator

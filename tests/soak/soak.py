@@ -1,5 +1,7 @@
 """Serves five small models in the smallest budget that is accepted, under a crowd of clients and then under overload.
 
+With --on-demand it serves five published models in half of the memory that they need together, under a random mix.
+
 Exits with 1 if a promise is broken.
 """
 
@@ -15,6 +17,7 @@ from statistics import fmean
 from typing import Any
 
 import deployments
+import swaps
 from answers import answer_in
 from async_http import ask
 from catalogue import Entry, make_catalogue, make_deployment
@@ -105,10 +108,40 @@ def soak(options: Any, folder: Path) -> list[str]:
     return failures
 
 
+def soak_on_demand(options: Any, folder: Path) -> list[str]:
+    """What went wrong."""
+    models, catalogue = swaps.download_models(), swaps.make_catalogue(folder)
+    for name, entry in models.items():
+        with Server(options.build, "--config", swaps.write_deployment(folder, {name: entry})) as server:
+            asyncio.run(learn_answers(server.port, [entry for entry in catalogue if entry.kind == name]))
+
+    together_bytes = deployments.smallest_budget(options.build, swaps.write_deployment(folder, models))
+    config = swaps.write_deployment(folder, models, on_demand=True, host_memory=together_bytes // 2)
+    with Server(options.build, "--config", config) as server:
+        at_start = holdings(server, folder / "spool")
+        mix = swaps.Mix(server.port, catalogue)
+        asyncio.run(mix.run(options.seconds, options.rate, options.seed))
+        server.wait_until_idle()
+        memory, peak_bytes = server.memory(), server.peak_bytes()
+        failures = mix.report(memory["live"]["models"])
+        if holdings(server, folder / "spool") != at_start:
+            failures.append("what is held at the end is not what was at the start")
+    planned_bytes = memory["host"]["planned_bytes"]
+    print(
+        f"VmHWM: {peak_bytes / MIB:.1f} MiB, in a plan of {planned_bytes / MIB:.1f} MiB. "
+        f"The budget is half of the {together_bytes / MIB:.1f} MiB that the models need to be loaded together."
+    )
+    if peak_bytes > planned_bytes and "memory" not in options.only_report:
+        failures.append("VmHWM is over the plan")
+    return failures
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/soak", description=__doc__)
     parser.add_argument("--seconds", type=float, default=60, help="of load (default: 60)")
     parser.add_argument("--seed", type=int, default=0, help="of the clients' choices (default: 0)")
+    parser.add_argument("--on-demand", action="store_true", help="swap five published models, which it downloads")
+    parser.add_argument("--rate", type=float, default=0.3, help="requests a second, with --on-demand (default: 0.3)")
     parser.add_argument("--build", type=Path, default=Path(__file__).resolve().parents[2] / "build")
     parser.add_argument(
         "--only-report",
@@ -119,7 +152,7 @@ def main() -> int:
     )
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="soak-") as folder:
-        failures = soak(options, Path(folder))
+        failures = (soak_on_demand if options.on_demand else soak)(options, Path(folder))
     print("\n".join(f"FAILED: {failure}" for failure in failures) or "Every promise was kept.")
     return 1 if failures else 0
 
