@@ -75,7 +75,6 @@ Residency::Cost Residency::cost_of(const Place& place) const {
     cost.busy += entry.is_busy || entry.state == State::loading ? 1 : 0;
     cost.ready_at = std::max(cost.ready_at, ready_at);
     cost.used_at = std::max(cost.used_at, entry.used_at);
-    cost.load_seconds += entry.load_seconds;
   }
   return cost;
 }
@@ -93,9 +92,11 @@ std::optional<Residency::Place> Residency::choose_place(const Entry& entry, std:
   std::erase_if(places, is_claimed);
   if (places.empty()) return std::nullopt;
 
+  // Of equals it takes an end, even if more stale models then leave: in the middle, two that fit together could
+  // displace each other for ever.
   const Place best = std::ranges::min(places, {}, [&](const Place& place) {
     const Cost cost = cost_of(place);
-    return std::tuple(cost.busy, std::max(cost.ready_at, now), cost.used_at, cost.load_seconds);
+    return std::tuple(cost.busy, std::max(cost.ready_at, now), cost.used_at);
   });
   // A claim moves only to a place that it can take at once, or else no drain might ever end.
   const bool can_take_best = !loading_ && cost_of(best).is_free_at(now);

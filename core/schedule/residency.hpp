@@ -73,7 +73,6 @@ class Residency {
     int busy = 0;
     double ready_at = 0;
     double used_at = 0;
-    double load_seconds = 0;
   };
 
   std::vector<Place> places_beside(int64_t bytes, std::span<const Place> taken) const;

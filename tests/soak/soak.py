@@ -141,7 +141,7 @@ def main() -> int:
     parser.add_argument("--seconds", type=float, default=60, help="of load (default: 60)")
     parser.add_argument("--seed", type=int, default=0, help="of the clients' choices (default: 0)")
     parser.add_argument("--on-demand", action="store_true", help="swap five published models, which it downloads")
-    parser.add_argument("--rate", type=float, default=0.3, help="requests a second, with --on-demand (default: 0.3)")
+    parser.add_argument("--rate", type=float, default=0.4, help="requests a second, with --on-demand (default: 0.4)")
     parser.add_argument("--build", type=Path, default=Path(__file__).resolve().parents[2] / "build")
     parser.add_argument(
         "--only-report",

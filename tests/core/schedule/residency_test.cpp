@@ -237,7 +237,7 @@ TEST(Residency, ALongRequestHoldsUpOnlyThoseThatNeedItsPlace) {
 }
 
 TEST(Residency, TwoThatFitTogetherEndUpTogetherWhateverCameBefore) {
-  for (unsigned seed = 0; seed < 20; ++seed) {
+  for (unsigned seed = 0; seed < 40; ++seed) {
     std::mt19937 random(seed);
     const std::vector<Tenant> tenants = random_tenants(random);
     const int64_t largest_bytes = std::ranges::max(tenants, {}, &Tenant::bytes).bytes;
