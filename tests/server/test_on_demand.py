@@ -58,6 +58,8 @@ def region_bytes(account):
 
 
 def test_the_region_grows_with_the_budget_from_the_largest_model_to_all(build, engine, models, tmp_path):
+    for name in ("text", "merged"):
+        models[name]["kv_cache_memory_bytes"] = "16MiB"
     config = deployments.write(tmp_path / "config.yaml", models, on_demand=True)
     least_bytes = deployments.smallest_budget(build, config)
     plans = [plan_of(engine, config, least_bytes + more * MIB) for more in (0, 30, 60, 120, 1000)]
@@ -68,7 +70,7 @@ def test_the_region_grows_with_the_budget_from_the_largest_model_to_all(build, e
     assert not [item for item in plans[0]["host"]["items"] if item["name"] == "weights"]
 
     config = deployments.write(tmp_path / "config.yaml", models)
-    refusal = engine("serve", "--config", config, "--host-memory", least_bytes, code=3).err
+    refusal = engine("plan", "--config", config, "--host-memory", least_bytes, code=3).err
     assert "\n  --on-demand\n" in refusal
     assert plan_of(engine, config, least_bytes, "--on-demand")["fits"]
 
