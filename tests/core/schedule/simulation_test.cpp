@@ -464,7 +464,7 @@ void lend_and_borrow(unsigned seed, Tally& tally) {
   std::vector<int32_t> requests(models.size());
   for (int32_t round = 0, bursts = 12, busy = 1; bursts > 0 || busy > 0; ++round) {
     require(round < 1'000'000, "every admitted request ends");
-    if (bursts > 0 && (busy == 0 || random() % 40 == 0)) {
+    if (bursts > 0 && (busy == 0 || random() % 12 == 0)) {
       requests[random() % requests.size()] += 20;
       --bursts;
     }
