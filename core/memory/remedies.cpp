@@ -69,7 +69,7 @@ constexpr ModelSaving kLosses[] = {
 };
 
 constexpr ModelSaving kOffloading[] = {
-    {"cpu-offload-gb", [](auto&, auto& s) { return s.cpu_offload_bytes && !s.on_demand; },
+    {"cpu-offload-gb", [](auto&, auto& s) { return s.cpu_offload_bytes.has_value(); },
      [](auto& s) { s.cpu_offload_bytes.reset(); }, "auto"},
 };
 

@@ -2,6 +2,7 @@
 
 import asyncio
 
+import deployments
 import families
 import pictures
 import pytest
@@ -15,6 +16,7 @@ from async_http import COMPLETIONS, ask, post
 from generation import Request
 from gpu_scores import BF16_BOUND, GATED_BOUND, LOGPROB_BOUND, SMALL, largest_difference, steered, text_requests
 from gpus import is_inside, needs_simulator
+from server_load import call
 
 MIB = 1 << 20
 # In GiB. Any amount moves one part.
@@ -57,9 +59,7 @@ def test_whole_layers(gpus, small_text_model, amount, notice, count):
 SLIDING = {"num_hidden_layers": 4, "layer_types": ["sliding_attention", "full_attention"] * 2}
 
 
-@pytest.mark.parametrize(
-    ("name", "count", "kv_type"), [("gpt_oss", 1, "auto"), pytest.param("qwen3_moe", 2, "int8", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize(("name", "count", "kv_type"), [("gpt_oss", 1, "auto"), ("qwen3_moe", 2, "int8")])
 def test_attention_and_its_kv_cache(gpus, tmp_path, name, count, kv_type):
     """Each GPU has room for half of the cache. gpt-oss has sinks, and layers of two kinds that share their pages."""
     family = random_mixtures.FAMILIES[name]
@@ -75,13 +75,12 @@ def test_attention_and_its_kv_cache(gpus, tmp_path, name, count, kv_type):
     assert_matches_cpu(gpus, model, "auto", notice, count, GATED_BOUND, requests=requests, **options)
 
 
-@pytest.mark.parametrize("quantization", ["int4", pytest.param("int8", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("quantization", ["int4", "int8"])
 def test_weights_that_are_rounded_while_loading(gpus, mixture, quantization):
     options = {"quantization": quantization, "quantize_activations": False}
     assert_matches_cpu(gpus, mixture, EVERYTHING, ALL_LAYERS, bound=GATED_BOUND, **options)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("count", [1, 2])
 @pytest.mark.parametrize(
     "recipe", [quantized_checkpoints.GPTQ | {"desc_act": True}, quantized_checkpoints.AWQ], ids=["act-order", "awq"]
@@ -92,26 +91,35 @@ def test_a_quantized_checkpoint(gpus, tmp_path, recipe, count):
     assert_matches_cpu(gpus, quantized, EVERYTHING, ALL_LAYERS, count, reference=plain)
 
 
-@pytest.mark.slow
 def test_mxfp4_experts_with_biases_and_bf16_activations(gpus, tmp_path):
     model = random_mixtures.make_mxfp4(tmp_path)
     assert_matches_cpu(gpus, model, EVERYTHING, ALL_LAYERS, 2, BF16_BOUND, capability=80)
 
 
-@pytest.mark.slow
 def test_recurrent_layers_and_a_shared_expert(gpus, tmp_path):
     model = random_qwen3_5.make(tmp_path, experts=True, text_only=True, num_experts_per_tok=4)
-    assert_matches_cpu(gpus, model, EVERYTHING, ALL_LAYERS, bound=GATED_BOUND)
+    # A recurrent state gathers the GPU's roundings, so the bound is what they come to with nothing offloaded.
+    plain = [gpus.generate_probe.answers(model, *text_requests(), device=each, **SMALL) for each in ("cuda", "cpu")]
+    assert_matches_cpu(gpus, model, EVERYTHING, ALL_LAYERS, bound=1.5 * largest_difference(*plain))
 
 
-@pytest.mark.slow
 def test_the_decoder_of_a_vision_model(gpus, small_vision_model):
     request = pictures.about(pictures.saved(pictures.noise(140, 56)), question="?", max_tokens=3, **steered(70))
     options = {"bound": GATED_BOUND, "requests": [request], "max_num_batched_tokens": 64}
     assert_matches_cpu(gpus, small_vision_model, EVERYTHING, ALL_LAYERS, **options)
 
 
-@pytest.mark.slow
+def test_a_model_on_demand_answers_alike_after_each_load(gpus, small_text_model, tmp_path):
+    entry = {"model": small_text_model, "on_demand": True, "cpu_offload_gb": ONE_PART, "kv_cache_memory_bytes": "40MiB"}
+    config = deployments.write(tmp_path / "two.yaml", dict.fromkeys("ab", entry | SMALL))
+    [least] = gpus.engine("plan", "--config", config, "--device=cuda", "--json").documents()[0]["devices"]
+    with gpus.serve("--config", config, "--gpu-memory", least["minimum_bytes"] + 4 * MIB) as server:
+        fields = {"prompt": [5, 6, 7] * 4, "max_tokens": 6, "temperature": 0, "logprobs": 1}
+        first, *later = (call(server, post(COMPLETIONS, model=name, **fields)).json()["choices"] for name in "aba")
+        assert later == [first] * 2
+        assert server.memory()["live"]["models"][0]["loads"] == 2
+
+
 def test_the_decoder_of_a_speech_model(gpus, brief_whisper, tmp_path):
     flags = [sounds.write(tmp_path / "clip.wav", sounds.music(0.8)), "--no-temperature-fallback", "--device"]
     [expected] = gpus.engine.transcripts(brief_whisper, *flags, "cpu")
@@ -121,12 +129,12 @@ def test_the_decoder_of_a_speech_model(gpus, brief_whisper, tmp_path):
 
 
 @needs_simulator
-def test_a_server_that_fits_only_so_takes_nothing_after_ready(gpus, mixture, tmp_path):
-    wide = {"moe_intermediate_size": 2048}
+def test_a_server_that_fits_only_so_takes_nothing_after_ready(gpus, unsanitized, mixture, tmp_path):
+    wide = {"moe_intermediate_size": 16_384}  # 42 MiB a layer.
     flags = [reciter.variant(mixture, tmp_path / "model", config=wide), "--load-format=dummy", "--threads=2"]
     flags += ["--max-model-len=128", "--max-num-seqs=4", "--max-num-batched-tokens=16"]
     least_bytes = gpus.engine.plan(*flags, "--device=cuda", "--port=0")["devices"][0]["minimum_bytes"]
-    flags += ["--gpu-memory", least_bytes - 7 * MIB]
+    flags += ["--gpu-memory", least_bytes - 70 * MIB]
     assert "--cpu-offload-gb auto" in gpus.engine("serve", *flags, "--device=cuda", code=3).err
 
     with gpus.serve(*flags, "--cpu-offload-gb=auto") as server:
@@ -142,4 +150,8 @@ def test_a_server_that_fits_only_so_takes_nothing_after_ready(gpus, mixture, tmp
         memory = server.memory()
         assert memory["models"][0]["cpu_offload"]["expert_layers"] == 2
         assert all(map(is_inside, memory["devices"]))
-        assert server.peak_bytes() <= memory["host"]["planned_bytes"]
+        # The simulator has none of NVIDIA's libraries, and its GPU's arenas are in the process.
+        host, gpu = memory["host"], memory["devices"][0]
+        unused = sum(item["bytes"] for item in host["items"] if item["name"] in ("library kernels", "cuDNN"))
+        arenas = sum(item["bytes"] for item in gpu["items"] if item["group"] != "overheads")
+        assert 84 * MIB < server.peak_bytes() - arenas <= host["planned_bytes"] - unused

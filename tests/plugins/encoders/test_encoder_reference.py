@@ -171,7 +171,6 @@ def test_gpus_give_the_vectors_of_the_cpu(engine, gpus, tmp_path, architecture, 
     assert error_of(run(gpus.engine, folder, TEXTS[:5], *flags), expected) < GPU_BOUND
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("architecture", "mode"), [("BertModel", "mean"), ("Qwen3Model", "last")])
 def test_offloaded_layers_give_the_vectors_of_the_cpu(engine, gpus, tmp_path, architecture, mode):
     folder = tmp_path / "model"
