@@ -81,6 +81,11 @@ def smollm2():
 
 
 @pytest.fixture(scope="session")
+def larger_smollm2():
+    return downloaded("HuggingFaceTB/SmolLM2-360M-Instruct")
+
+
+@pytest.fixture(scope="session")
 def granite():
     return downloaded("ibm-granite/granite-4.0-350m")
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <utility>
 
 #include "core/deployment/default_models.hpp"
@@ -14,8 +15,10 @@
 #include "core/graph/own_op.hpp"
 #include "core/graph/pooling.hpp"
 #include "core/graph/quantized_weights.hpp"
+#include "core/graph/sequence_state.hpp"
 #include "core/graph/stored_weights.hpp"
 #include "core/settings/scope.hpp"
+#include "core/settings/speculation.hpp"
 #include "core/support/error.hpp"
 #include "core/support/strings.hpp"
 
@@ -124,6 +127,14 @@ void follow_local_weights(DescribedModel& model) try {
 } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): a plan needs no weights, and loading says more.
 }
 
+// Models of one family differ in a few added tokens, and in how far their vocabularies are padded.
+constexpr int32_t kTokensPerStrayToken = 100;
+
+[[noreturn]] void refuse_vocabulary(const PlannedModel& model, std::string_view sign) {
+  throw UsageError(fmt::format("the draft model {} has another vocabulary than {}: {}. Choose one of the same family",
+                               model.draft->files.name(), model.files.name(), sign));
+}
+
 }  // namespace
 
 PlannedModel::PlannedModel(Settings given, const Circumstances& shared, DownloadProgress progress)
@@ -137,6 +148,7 @@ PlannedModel::PlannedModel(Settings given, const Circumstances& shared, Download
   if (settings.generation_config == GenerationConfig::automatic && !spec.pools())
     refuse_unsupported_generation_keys(config, spec.output);
   if (settings.load_format != LoadFormat::dummy) follow_local_weights(*this);
+  if (spec.gives(OutputKind::text) && !speculation_of(settings).model.empty()) add_draft(progress);
   if (settings.tokenizer.empty() && adapter_files && adapter_files->find("tokenizer.json")) {
     other_tokenizer_.emplace(location_of(settings), std::move(progress));
   } else if (!settings.tokenizer.empty() && settings.tokenizer != files.name()) {
@@ -145,9 +157,40 @@ PlannedModel::PlannedModel(Settings given, const Circumstances& shared, Download
   }
 }
 
+void PlannedModel::add_draft(const DownloadProgress& progress) {
+  if (settings.on_demand) throw UsageError("a model that is loaded on demand cannot have a draft model");
+  try {
+    draft = std::make_unique<PlannedModel>(draft_settings(settings), circumstances, progress);
+  } catch (const UsageError& error) {
+    throw UsageError(fmt::format("the draft model: {}", error.what()));
+  } catch (const std::runtime_error& error) {
+    throw std::runtime_error(fmt::format("the draft model: {}", error.what()));
+  }
+  for (const PlannedModel* model : {this, draft.get()}) {
+    if (state_floats(model->spec) == 0) continue;
+    throw UsageError(fmt::format("{} has recurrent layers, which cannot take back a token; remove the draft model",
+                                 model->files.name()));
+  }
+  if (std::abs(spec.vocabulary() - draft->spec.vocabulary()) > spec.vocabulary() / kTokensPerStrayToken) {
+    refuse_vocabulary(*this, fmt::format("it has {} tokens, and not {}", draft->spec.vocabulary(), spec.vocabulary()));
+  }
+  spec.draft = &draft->spec;
+}
+
+void PlannedModel::check_draft_tokenizer() {
+  if (!draft || !has_tokenizer() || !draft->has_tokenizer()) return;
+  const text::Tokenizer& own = tokenizer();
+  const text::Tokenizer& other = draft->tokenizer();
+  int32_t strays = 0;
+  for (int32_t id = 0; id < own.size(); ++id) strays += own.bytes(id) == other.bytes(id) ? 0 : 1;
+  draft->tokenizer_.reset();
+  if (strays <= own.size() / kTokensPerStrayToken) return;
+  refuse_vocabulary(*this, fmt::format("{} of {} ids stand for other tokens", strays, own.size()));
+}
+
 std::string PlannedModel::gpu_obstacle() const {
   const std::optional<std::string_view> op = first_own_op(spec);
-  if (!op) return {};
+  if (!op) return draft ? draft->gpu_obstacle() : "";
   return fmt::format("{} needs the op {} of the plugin {}, which runs only on the CPU", files.name(), *op,
                      plugin.file.string());
 }
@@ -175,6 +218,7 @@ const text::Tokenizer& PlannedModel::tokenizer() {
 std::string PlannedModel::open_checkpoint() {
   const auto amend_once = std::exchange(amendments, {});
   if (checkpoint || settings.load_format == LoadFormat::dummy) return {};
+  std::string draft_cause = draft && plan.capacity.draft_tokens > 0 ? draft->open_checkpoint() : "";
   checkpoint = std::make_unique<Checkpoint>(files);
   const bool are_experts_transposed = split_fused_experts(spec, *checkpoint);
   for (const DenseModule& dense : spec.pooling.dense) {
@@ -187,7 +231,7 @@ std::string PlannedModel::open_checkpoint() {
     refuse_unread_tensors(spec, *checkpoint);
   }
   if (has_grown) return fmt::format("the {} of {} is no copy of its embeddings", spec.output_matrix.name, files.name());
-  return are_experts_transposed ? fmt::format("the experts of {} are stored transposed", files.name()) : "";
+  return are_experts_transposed ? fmt::format("the experts of {} are stored transposed", files.name()) : std::move(draft_cause);
 }
 
 }  // namespace plimsoll

@@ -28,6 +28,8 @@ class PlannedModel : public DescribedModel {
   bool has_tokenizer();
   // The first call loads it.
   const text::Tokenizer& tokenizer();
+  // Throws UsageError if the draft model's ids stand for other tokens. It loads both tokenizers, and keeps its own.
+  void check_draft_tokenizer();
 
   // Downloads the weights if need be. If they take more memory than was planned, it says why.
   std::string open_checkpoint();
@@ -36,8 +38,11 @@ class PlannedModel : public DescribedModel {
   const Circumstances& circumstances;
   Plan plan;                               // The whole deployment's, with this model's capacity and ledger.
   std::unique_ptr<Checkpoint> checkpoint;  // From its opening until its last load. Null for random weights.
+  std::unique_ptr<PlannedModel> draft;  // If it has a draft model, whose own plan means nothing.
 
  private:
+  void add_draft(const DownloadProgress& progress);
+
   std::optional<ModelFiles> other_tokenizer_;
   std::optional<text::Tokenizer> tokenizer_;
 };

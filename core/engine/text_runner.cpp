@@ -25,6 +25,7 @@ class TextRunner final : public Runner {
  public:
   TextRunner(PlannedModel& model, const Commons& commons)
       : Runner(model, commons), processor_(model), seeds_(first_seed(model.settings)) {
+    model.check_draft_tokenizer();
     for (const LoraModule& module : settings.lora_modules) {
       adapters_.push_back(std::make_unique<AdaptedModel>(model, *this, module.name));
     }
@@ -45,8 +46,9 @@ class TextRunner final : public Runner {
     if (const PoolTerms& terms = sharing.pool_terms; terms.pool != nullptr)
       pooled_pages_ = int64_t{terms.floor_blocks} * terms.block_pages;
     const ImageTools tools{model_.images.get(), &cache, settings.image_background};
-    engine_ =
-        std::make_unique<TextEngine>(model_.spec, capacity, device, model_.checkpoint.get(), tools, std::move(sharing));
+    const std::unique_ptr<Checkpoint> draft_weights = model_.draft ? std::move(model_.draft->checkpoint) : nullptr;
+    engine_ = std::make_unique<TextEngine>(model_.spec, capacity, device, model_.checkpoint.get(), tools,
+                                           std::move(sharing), Drafting{speculation_of(settings), draft_weights.get()});
     return engine_->uncaptured_rows();
   }
 
@@ -131,6 +133,7 @@ class TextRunner final : public Runner {
     const Deadline now = Clock::now();
     const std::lock_guard lock(statistics_mutex_);
     note_pages();
+    statistics_.drafts.add(engine_->take_draft_counts());
     works_.sweep([&](TextWork& work) { return report(work, now); });
     queue_.nudge();  // A step also gives back the files of the images that it has encoded.
     return true;

@@ -8,6 +8,7 @@
 #include "core/graph/expert_tensors.hpp"
 #include "core/graph/shard.hpp"
 #include "core/memory/device_programs.hpp"
+#include "core/memory/draft_sizes.hpp"
 #include "core/memory/host_layout.hpp"
 #include "core/memory/offload.hpp"
 
@@ -99,6 +100,7 @@ int64_t Footprint::bytes_of(std::string_view item) const {
 ModelSizer::ModelSizer(const ModelSpec& spec, const Settings& settings, const Circumstances& circumstances,
                        int64_t chosen_parts)
     : spec_(spec),
+      speculation_(speculation_of(settings)),
       gpus_(std::ssize(circumstances.gpus)),
       captures_(gpus_ > 0 && !settings.enforce_eager && !spec.pools()),
       graph_share_(circumstances.graph_share),
@@ -120,6 +122,7 @@ const ModelSizer::OnDevice& ModelSizer::on_device(const Capacity& capacity) cons
     if (!programs_) programs_ = std::make_shared<DevicePrograms>(spec_, capacity, *sizing_);
     const DeviceLayout device = lay_out_device(spec_, *programs_, capacity, *sizing_);
     known->second = {device.arena, device.scratch, std::ssize(device.decoder) + kSampleOps, device.offloaded.arena};
+    known->second.draft_arena_bytes = draft_arena_bytes(spec_, speculation_, capacity, *sizing_, gpus_ > 0);
   }
   return known->second;
 }
@@ -146,7 +149,8 @@ Footprint ModelSizer::footprint(Capacity capacity) const {
   add_offload_lines(device.offloaded, capacity, gpus_, all);
   if (capacity.media_workers > 0) all.take(kMediaWorkers, capacity.media_workers * kMediaStackBytes);
   if (capacity.media_cache_bytes > 0) all.take(kMediaCache, capacity.media_cache_bytes);
-  all.take("program", bookkeeping_bytes(capacity));
+  add_draft_lines(spec_, speculation_, device.draft_arena_bytes, gpus_, footprint);
+  all.take("program", bookkeeping_bytes(spec_, capacity));
   return footprint;
 }
 
@@ -164,9 +168,9 @@ std::vector<std::string> ModelSizer::notices(const Capacity& capacity) const {
   return notices;
 }
 
-int64_t ModelSizer::bookkeeping_bytes(const Capacity& capacity) const {
-  return (std::ssize(spec_.encoder.nodes) + std::ssize(spec_.decoder.nodes)) * kBytesPerNode +
-         count_expert_tensors(spec_) * kBytesPerExpertTensor + capacity.sequences() * kBytesPerSequence +
+int64_t bookkeeping_bytes(const ModelSpec& spec, const Capacity& capacity) {
+  return (std::ssize(spec.encoder.nodes) + std::ssize(spec.decoder.nodes)) * kBytesPerNode +
+         count_expert_tensors(spec) * kBytesPerExpertTensor + capacity.sequences() * kBytesPerSequence +
          capacity.step_rows * kBytesPerStepRow + capacity.block_table_length() * kBytesPerBlockTableEntry +
          (capacity.groups.count() - 1) * (capacity.step_rows * kBytesPerSlot + capacity.sequences() * kBytesPerSpan) +
          Scheduler::memory_bytes(capacity.scheduler_limits());

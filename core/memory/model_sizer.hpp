@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "core/memory/workload.hpp"
+#include "core/settings/speculation.hpp"
 
 namespace plimsoll {
 
@@ -28,6 +29,9 @@ struct Footprint {
 };
 
 struct DevicePrograms;
+
+// What a running model takes of the heap: its graph, the lists of a step, and its scheduler.
+int64_t bookkeeping_bytes(const ModelSpec& spec, const Capacity& capacity);
 
 class ModelSizer {
  public:
@@ -49,12 +53,13 @@ class ModelSizer {
     Carver scratch;
     int64_t decoder_ops = 0;
     Carver offloaded;
+    int64_t draft_arena_bytes = 0;
   };
 
   const OnDevice& on_device(const Capacity& capacity) const;
-  int64_t bookkeeping_bytes(const Capacity& capacity) const;
 
   const ModelSpec& spec_;
+  Speculation speculation_;
   int64_t gpus_;
   bool captures_;
   double graph_share_;

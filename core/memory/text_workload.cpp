@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/graph/sequence_state.hpp"
+#include "core/memory/draft_sizes.hpp"
 #include "core/memory/grammar_sizes.hpp"
 #include "core/memory/page_layout.hpp"
 #include "core/memory/prompt_sizes.hpp"
@@ -95,6 +96,7 @@ class TextWorkload final : public Workload {
     range.least.context = std::min(least_context, wanted.context);
     if (!given_pool_bytes(settings_, is_on_gpus()) && batch == 0) range.least.pool_pages = 1;
     add_raises(range);
+    add_draft_raise(spec_, settings_, circumstances_, range);
     size_grammars(range);
     if (state_bytes_ > 0) size_states(range);
     return range;

@@ -10,14 +10,12 @@ namespace {
 
 // The tokens whose logits a row changes, by cause.
 struct Causes {
-  Causes(const TextRequest& request, const TextRequest::Choice& choice) {
+  Causes(const TextRequest& request, std::span<const int32_t> tokens) {
     const TextRules& rules = request.rules();
-    const size_t prompt_tokens = request.prompt().size();
-    if (rules.presence_penalty != 0 || rules.frequency_penalty != 0) {
-      counted = choice.tokens.subspan(prompt_tokens, choice.generated);
-    }
-    if (rules.repetition_penalty != 1) repeated = choice.tokens.first(prompt_tokens + choice.generated);
-    if (choice.generated < rules.min_tokens) banned = request.stop_tokens();
+    const std::span<const int32_t> answer = tokens.subspan(request.prompt().size());
+    if (rules.presence_penalty != 0 || rules.frequency_penalty != 0) counted = answer;
+    if (rules.repetition_penalty != 1) repeated = tokens;
+    if (std::ssize(answer) < rules.min_tokens) banned = request.stop_tokens();
   }
 
   std::span<const int32_t> counted;
@@ -27,17 +25,17 @@ struct Causes {
 
 }  // namespace
 
-size_t LogitEdits::most_with(const TextRequest& request, const TextRequest::Choice& choice) const {
-  const Causes causes(request, choice);
+size_t LogitEdits::most_with(const TextRequest& request, std::span<const int32_t> tokens) const {
+  const Causes causes(request, tokens);
   const size_t most =
       std::max(causes.counted.size(), causes.repeated.size()) + causes.banned.size() + request.biases().size();
   return count_ + std::min(most, edit_of_token_.size());
 }
 
-void LogitEdits::add(const TextRequest& request, const TextRequest::Choice& choice, kernels::SelectRule& rule) {
-  PLIMSOLL_CHECK(most_with(request, choice) <= capacity());
+void LogitEdits::add(const TextRequest& request, std::span<const int32_t> tokens, kernels::SelectRule& rule) {
+  PLIMSOLL_CHECK(most_with(request, tokens) <= capacity());
   const TextRules& rules = request.rules();
-  const Causes causes(request, choice);
+  const Causes causes(request, tokens);
   first_of_row_ = count_;
   for (const int32_t token : causes.counted) {
     const float presence = is_edited(token) ? 0 : rules.presence_penalty;

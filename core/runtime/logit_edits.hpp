@@ -15,10 +15,11 @@ class LogitEdits {
       : storage_(storage), edit_of_token_(edit_of_token) {}
 
   // The most that there are once the row is added. If there are none yet, it is within `capacity`.
-  size_t most_with(const TextRequest& request, const TextRequest::Choice& choice) const;
+  // `tokens` are those before the row's: the prompt, the answer so far, and any of a draft.
+  size_t most_with(const TextRequest& request, std::span<const int32_t> tokens) const;
   size_t capacity() const { return storage_.size(); }
   // Adds a row's edits, and points `rule` at them.
-  void add(const TextRequest& request, const TextRequest::Choice& choice, kernels::SelectRule& rule);
+  void add(const TextRequest& request, std::span<const int32_t> tokens, kernels::SelectRule& rule);
 
   std::span<const kernels::LogitEdit> all() const { return storage_.first(count_); }
   void clear() { count_ = 0; }

@@ -29,16 +29,16 @@ void Sampler::select(const Use& use, int32_t row, const kernels::SelectRule& rul
 }
 
 void Sampler::select(const Use& use, int32_t row, kernels::SelectRule rule, const TextRequest& request,
-                     const TextRequest::Choice& choice, std::span<const uint32_t> mask) {
+                     std::span<const int32_t> tokens, std::span<const uint32_t> mask) {
   make_room(true);
   const auto has_room = [&] {
     constexpr size_t kEditWords = sizeof(kernels::LogitEdit) / sizeof(uint32_t);
-    const size_t edits = edits_.most_with(request, choice);
+    const size_t edits = edits_.most_with(request, tokens);
     return edits <= edits_.capacity() && edits * kEditWords + mask_words_ + mask.size() <= table_words_;
   };
   if (!has_room()) launch();
   PLIMSOLL_CHECK(has_room());
-  edits_.add(request, choice, rule);
+  edits_.add(request, tokens, rule);
   if (!mask.empty()) {
     mask_words_ += mask.size();
     rule.first_mask_word = static_cast<int32_t>(table_words_ - mask_words_);
@@ -55,10 +55,15 @@ void Sampler::score(const Use& use, int32_t row, const kernels::ScoreQuery& quer
   add(use, row, query);
 }
 
+void Sampler::reserve(size_t rows) {
+  if (uses_.size() + rows <= selections_.size()) return;
+  launch();
+  collect();
+}
+
 void Sampler::make_room(bool selects) {
-  const bool is_full = uses_.size() == selections_.size();
-  if (is_full || selects == rules_.empty()) launch();
-  if (is_full) collect();
+  reserve(1);
+  if (selects == rules_.empty()) launch();
 }
 
 void Sampler::add(const Use& use, int32_t row, const kernels::ScoreQuery& query) {

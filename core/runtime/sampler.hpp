@@ -32,16 +32,19 @@ class Sampler {
 
   // Adding a row may launch and collect those before it. `row` is one of the last step's.
   void select(const Use& use, int32_t row, const kernels::SelectRule& rule);
-  // With the choice's penalties, biases and bans, and the scores of its token if its request wants them. `mask` may be
-  // empty.
+  // With the penalties, biases and bans that follow `tokens`, and the scores of its token if the request wants them.
+  // `mask` may be empty.
   void select(const Use& use, int32_t row, kernels::SelectRule rule, const TextRequest& request,
-              const TextRequest::Choice& choice, std::span<const uint32_t> mask);
+              std::span<const int32_t> tokens, std::span<const uint32_t> mask);
   void score(const Use& use, int32_t row, const kernels::ScoreQuery& query);
+  // So many rows, which are at most Capacity::sampled_rows, can then be added with none being collected.
+  void reserve(size_t rows);
 
   // Queues the work of the rows that were added.
   void launch();
   // Waits for that work alone, and hands over its results. False if there was none.
   bool collect();
+  bool has_results_due() const { return !uses_.empty(); }
   // The request's results are not wanted any more.
   void forget(RequestId request);
 

@@ -18,6 +18,7 @@ StepLoop::StepLoop(const ModelSpec& spec, const Capacity& capacity, kernels::Dev
     : requests_(requests),
       runs_ahead_(device.is_asynchronous() && capacity.offloaded_parts == 0),
       gives_text_(spec.gives(OutputKind::text)),
+      captured_rows_(capacity.captured_rows),
       host_arena_(lay_out_host(spec, capacity).arena.bytes()),
       host_(lay_out_host(spec, capacity, host_arena_.data())),
       executor_(spec, capacity, device, checkpoint, host_.staging, sharing.scratch, sharing.pool_blocks),
@@ -84,6 +85,26 @@ void StepLoop::settle() {
   to_settle_.clear();
 }
 
+void StepLoop::list_inputs(const Step& step) {
+  // A CUDA graph has one row for each sequence. A row of a draft can pass for a sequence of its own, as every row's
+  // keys and values are stored before any attends.
+  const bool is_by_rows = step.prefill_rows == 0 && std::ssize(step.chunks) + step.draft_rows <= captured_rows_;
+  inputs_.clear();
+  for (const Chunk& whole : step.chunks) {
+    const int32_t parts = is_by_rows ? 1 + whole.draft_rows : 1;
+    for (int32_t part = 0; part < parts; ++part) {
+      const Chunk chunk = parts == 1 ? whole : Chunk{whole.request, whole.sequence, whole.first_position + part, 1};
+      ChunkInput& input = inputs_.emplace_back(requests_.input_of(chunk));
+      input.is_long = scheduler_.is_long(chunk.sequence);
+      input.pages = scheduler_.pages(chunk.sequence);
+      input.sliding = scheduler_.sliding_pages(chunk.sequence);
+      input.state_slot = scheduler_.state_slot(chunk);
+      if (scheduler_.is_at_end(chunk)) input.last_selection = sampler_.selection_of(chunk.sequence);
+    }
+    touch(whole.request);
+  }
+}
+
 void StepLoop::decode(const Step& step, double slice_seconds) {
   // A device that runs ahead is timed only where it has to be, as that means waiting for it.
   const bool is_sliced = slice_seconds != kUnsliced;
@@ -91,16 +112,8 @@ void StepLoop::decode(const Step& step, double slice_seconds) {
   if (!is_sliced) times_.add_unsliced_step();
   if (is_timed) executor_.wait();
   const Deadline start = Clock::now();
-  inputs_.clear();
-  for (const Chunk& chunk : step.chunks) {
-    ChunkInput& input = inputs_.emplace_back(requests_.input_of(chunk));
-    input.is_long = scheduler_.is_long(chunk.sequence);
-    input.pages = scheduler_.pages(chunk.sequence);
-    input.sliding = scheduler_.sliding_pages(chunk.sequence);
-    input.state_slot = scheduler_.state_slot(chunk);
-    if (scheduler_.is_at_end(chunk)) input.last_selection = sampler_.selection_of(chunk.sequence);
-    touch(chunk.request);
-  }
+  if (!sampler_.has_results_due()) requests_.add_drafts(step);
+  list_inputs(step);
   executor_.copy_states(step.state_copies);
   executor_.decode(step.copies, inputs_);
   sampler_.collect();
@@ -113,7 +126,7 @@ void StepLoop::decode(const Step& step, double slice_seconds) {
     }
   }
   sampler_.launch();
-  if (!runs_ahead_) sampler_.collect();
+  if (!runs_ahead_ || step.draft_rows > 0 || requests_.expects_drafts(step)) sampler_.collect();
   if (!is_timed) return;
   executor_.wait();
   times_.add_step(step.prefill_rows, std::chrono::duration<double>(Clock::now() - start).count());

@@ -6,6 +6,9 @@
 // Decode N+1 takes token N from the device's memory, so it is queued before the host has seen that token. The rule for
 // token N+1 is made while it runs, with token N in hand: so penalties and drivers give what they would in lockstep. A
 // sequence that stops at token N has wasted one row.
+//
+// A draft can be made only with token N in hand, and decides where the next step starts. So the host waits for the step
+// before one with drafts, and for that step too.
 #pragma once
 
 #include <cstdint>
@@ -45,6 +48,10 @@ class StepLoop final : Sampler::Receiver {
     virtual void encode(RequestId request) = 0;
     // A request whose paused encoding must go on before anything else is scheduled.
     virtual std::optional<RequestId> unfinished_encode() const { return std::nullopt; }
+    // These two are for a step that has been scheduled. The first may add draft rows to it, with all results received.
+    // The second says, before its own results are there, whether the next step is likely to get some.
+    virtual void add_drafts(const Step& /*step*/) {}
+    virtual bool expects_drafts(const Step& /*step*/) { return false; }
     // The last token need not be there yet.
     virtual ChunkInput input_of(const Chunk& chunk) = 0;
     // Each adds rows to the sampler. All that it held before has been received.
@@ -67,6 +74,7 @@ class StepLoop final : Sampler::Receiver {
   // Ends a request in any state.
   void finish(RequestId request);
 
+  bool runs_ahead() const { return runs_ahead_; }
   const HostLayout& host() const { return host_; }
   Executor& executor() { return executor_; }
   const Executor& executor() const { return executor_; }
@@ -80,6 +88,7 @@ class StepLoop final : Sampler::Receiver {
   const Step& next_step(int32_t prefill_rows);
   void encode(RequestId request, double slice_seconds);
   void decode(const Step& step, double slice_seconds);
+  void list_inputs(const Step& step);
   void settle();
   void receive(const Sampler::Use& use, const kernels::Selection& selection, const kernels::Scores& scores) override;
   void touch(RequestId request);
@@ -87,6 +96,7 @@ class StepLoop final : Sampler::Receiver {
   Requests& requests_;
   bool runs_ahead_;
   bool gives_text_;
+  int64_t captured_rows_;
   int32_t owed_decoder_steps_ = 0;
   StepTimes times_;
   HostArena host_arena_;

@@ -4,6 +4,7 @@
 #include <new>
 #include <utility>
 
+#include "core/runtime/select_rule.hpp"
 #include "core/support/error.hpp"
 
 namespace plimsoll {
@@ -25,10 +26,11 @@ RequestId id_of(const TextRequest& request) { return request.id.value_or(-1); }
 }  // namespace
 
 TextEngine::TextEngine(const ModelSpec& spec, const Capacity& capacity, kernels::Device& device,
-                       const Checkpoint* checkpoint, const ImageTools& image_tools, Sharing sharing)
+                       const Checkpoint* checkpoint, const ImageTools& image_tools, Sharing sharing, const Drafting& drafting)
     : vocabulary_(static_cast<int32_t>(spec.vocabulary())),
       loop_(spec, capacity, device, checkpoint, std::move(sharing), *this),
       image_encoder_(spec, capacity, image_tools, loop_),
+      speculator_(spec, capacity, device, loop_, drafting),
       requests_(capacity.scheduler_limits().requests),
       choices_(capacity.scheduler_limits().sequences) {
   if (spec.takes(InputKind::image)) to_encode_.reserve(requests_.size());
@@ -46,10 +48,15 @@ void TextEngine::submit(TextRequest& request, bool continues_batch) {
 // The first choice runs the prompt, and the others fork from it.
 void TextEngine::start(TextRequest& request) {
   TextRequest::Choice& first = request.choices().front();
-  first.sequence = scheduler_.start(id_of(request), static_cast<int32_t>(request.prompt().size()), first.tokens.data());
-  choices_[first.sequence] = &first;
+  open(first, scheduler_.start(id_of(request), static_cast<int32_t>(request.prompt().size()), first.tokens.data()));
   // The cache keeps no logits, so a row that has to be scored has to be computed.
   if (request.rules().prompt_logprobs) scheduler_.limit_reuse(first.sequence, 0);
+}
+
+void TextEngine::open(TextRequest::Choice& choice, SequenceId sequence) {
+  choice.sequence = sequence;
+  choices_[sequence] = &choice;
+  speculator_.open(sequence);
 }
 
 void TextEngine::remove(TextRequest& request) {
@@ -158,6 +165,24 @@ void TextEngine::leave_encoder_queue(const TextRequest& request) {
   if (std::erase(to_encode_, &request) > 0) image_encoder_.let_go(*request.images);
 }
 
+// The mask for a row of a draft would be known only once the row before it has been sampled, so a constraint has none.
+bool TextEngine::size_drafts(const Step& step) {
+  if (!speculator_.begin_step(step)) return false;
+  for (size_t index = 0; index < step.chunks.size(); ++index) {
+    const Chunk& chunk = step.chunks[index];
+    if (!scheduler_.is_open(chunk) || chunk.rows > 1) continue;
+    const TextRequest& request = *requests_[chunk.request];
+    const TextRequest::Choice& choice = *choices_[chunk.sequence];
+    const bool is_decoding = request.has_forked && (scheduler_.is_at_end(chunk) || choice.awaits_token);
+    if (is_decoding && request.masks() == nullptr) speculator_.consider(index, request, choice);
+  }
+  return speculator_.size_drafts();
+}
+
+void TextEngine::add_drafts(const Step& step) {
+  if (size_drafts(step)) speculator_.add_drafts();
+}
+
 ChunkInput TextEngine::input_of(const Chunk& chunk) {
   TextRequest& request = *requests_[chunk.request];
   request.note_first_position(chunk.first_position);
@@ -184,6 +209,7 @@ void TextEngine::score(const Chunk& chunk, int32_t first_row) {
 void TextEngine::choose(const Chunk& chunk, int32_t first_row) {
   TextRequest& request = *requests_[chunk.request];
   TextRequest::Choice& own = *choices_[chunk.sequence];
+  if (chunk.draft_rows > 0) return check_draft(request, own, chunk, first_row);
   const bool at_end = scheduler_.is_at_end(chunk);
   const int32_t last_row = first_row + chunk.rows - 1;
   if (request.has_forked) {
@@ -198,8 +224,7 @@ void TextEngine::choose(const Chunk& chunk, int32_t first_row) {
   request.has_forked = true;
   if (request.rules().max_tokens == 0) return;
   for (TextRequest::Choice& choice : request.choices().subspan(1)) {
-    choice.sequence = scheduler_.fork(chunk.sequence, choice.tokens.data());
-    choices_[choice.sequence] = &choice;
+    open(choice, scheduler_.fork(chunk.sequence, choice.tokens.data()));
   }
   for (TextRequest::Choice& choice : request.choices()) choose_for(request, choice, last_row);
 }
@@ -221,29 +246,50 @@ void TextEngine::choose_for(TextRequest& request, TextRequest::Choice& choice, i
     task.is_parked = task.is_slow || !goes_on;
     goes_on = !task.is_parked;
   }
-  kernels::SelectRule rule{.temperature = rules.temperature,
-                           .uniform = choice.random.uniform(),
-                           .min_p = rules.min_p,
-                           .top_k = rules.top_k,
-                           .top_p = rules.top_p};
-  rule.allowed.fill({vocabulary_, vocabulary_});
-  rule.allowed[0].begin = 0;
-  loop_.sampler().select({id_of(request), choice.sequence, true}, row, rule, request, choice, mask);
+  loop_.sampler().select({id_of(request), choice.sequence, true}, row, next_rule(rules, vocabulary_, choice.random),
+                         request, request.tokens_of(choice), mask);
   choice.awaits_token = true;
   if (goes_on) scheduler_.append(choice.sequence);
+}
+
+// Each row is sampled with the rule and the random number that it would have had alone, after the rows before it.
+void TextEngine::check_draft(TextRequest& request, TextRequest::Choice& choice, const Chunk& chunk, int32_t first_row) {
+  loop_.sampler().reserve(chunk.rows);
+  Random random = choice.random;
+  for (int32_t row = 0; row < chunk.rows; ++row) {
+    loop_.sampler().select({chunk.request, chunk.sequence, true}, first_row + row,
+                           next_rule(request.rules(), vocabulary_, random), request,
+                           choice.tokens.first(chunk.first_position + row + 1), {});
+  }
+}
+
+void TextEngine::receive_checked(TextRequest& request, TextRequest::Choice& choice, int32_t token,
+                                 const kernels::Scores& scores) {
+  const bool is_as_drafted = choice.tokens[request.tokens_of(choice).size()] == token;
+  choice.random.uniform();
+  request.add_token(choice, token, scores);
+  const bool has_ended = choice.finish != Finish::not_yet;
+  if (is_as_drafted && !has_ended && request.room_tokens(choice) > 0 && speculator_.accept(choice.sequence)) return;
+  speculator_.end_check(choice.sequence);
+  has_ended ? scheduler_.release(choice.sequence) : scheduler_.append(choice.sequence);
 }
 
 void TextEngine::receive(const Sampler::Use& use, const kernels::Selection& selection, const kernels::Scores& scores) {
   TextRequest& request = *requests_[use.request];
   if (!use.chooses) return request.add_prompt_scores(scores);
+  if (speculator_.skips_row(use.sequence)) return;
   TextRequest::Choice& choice = *choices_[use.sequence];
   choice.awaits_token = false;
+  const bool is_checking = speculator_.is_checking(use.sequence);
   if (selection.count == 0) {
-    // The device went on with token 0, which is what the choice's room holds: so its pages may be cached.
+    if (is_checking) speculator_.end_check(use.sequence);
+    // The device went on with token 0. With that in its place, the choice's pages may be cached.
+    choice.tokens[request.tokens_of(choice).size()] = 0;
     request.failure = {Error::Code::failed, "no token can follow: each is ruled out, or the logits are not numbers"};
     return scheduler_.release(use.sequence);
   }
   const int32_t token = selection.tokens[0];
+  if (is_checking) return receive_checked(request, choice, token, scores);
   MaskWorkers::Task* task = request.masks() == nullptr ? nullptr : &task_of(request, choice);
   request.add_token(choice, token, scores, task != nullptr && task->mask.is_thought(token));
   const bool has_ended = choice.finish != Finish::not_yet;

@@ -5,6 +5,7 @@
 
 #include "core/runtime/choice_masks.hpp"
 #include "core/runtime/image_encoder.hpp"
+#include "core/runtime/speculator.hpp"
 #include "core/runtime/step_loop.hpp"
 #include "core/runtime/text_request.hpp"
 
@@ -16,7 +17,7 @@ class TextEngine final : StepLoop::Requests {
  public:
   // See StepLoop.
   TextEngine(const ModelSpec& spec, const Capacity& capacity, kernels::Device& device, const Checkpoint* checkpoint,
-             const ImageTools& image_tools, Sharing sharing = {});
+             const ImageTools& image_tools, Sharing sharing = {}, const Drafting& drafting = {});
 
   // There must be room. The request stays where it is until it has finished or is removed. The prompts of one
   // client's request come back to back, and all but the first continue its batch.
@@ -42,11 +43,15 @@ class TextEngine final : StepLoop::Requests {
 
   const PagePool& page_pool() const { return loop_.scheduler().page_pool(); }
   int64_t preemptions() const { return loop_.scheduler().preemptions(); }
+  // Since the last call.
+  DraftCounts take_draft_counts() { return speculator_.take_counts(); }
   ImageEncoder::Counters image_counters() const { return image_encoder_.counters(); }
 
  private:
   void queue_media() override;
   void encode(RequestId id) override;
+  void add_drafts(const Step& step) override;
+  bool expects_drafts(const Step& step) override { return size_drafts(step); }
   ChunkInput input_of(const Chunk& chunk) override;
   void score(const Chunk& chunk, int32_t first_row) override;
   void choose(const Chunk& chunk, int32_t first_row) override;
@@ -54,8 +59,13 @@ class TextEngine final : StepLoop::Requests {
   void settle(RequestId id) override;
 
   void start(TextRequest& request);
+  void open(TextRequest::Choice& choice, SequenceId sequence);
   void leave_encoder_queue(const TextRequest& request);
   void choose_for(TextRequest& request, TextRequest::Choice& choice, int32_t row);
+  // Whether any sequence of the step should have a draft.
+  bool size_drafts(const Step& step);
+  void check_draft(TextRequest& request, TextRequest::Choice& choice, const Chunk& chunk, int32_t first_row);
+  void receive_checked(TextRequest& request, TextRequest::Choice& choice, int32_t token, const kernels::Scores& scores);
   static MaskWorkers::Task& task_of(const TextRequest& request, const TextRequest::Choice& choice);
   // False if the mask has failed the request.
   bool await_mask(TextRequest& request, const MaskWorkers::Task& task);
@@ -66,6 +76,7 @@ class TextEngine final : StepLoop::Requests {
   StepLoop loop_;
   Scheduler& scheduler_ = loop_.scheduler();
   ImageEncoder image_encoder_;
+  Speculator speculator_;
   std::vector<TextRequest*> to_encode_;        // The first has the encoder, for one image.
   std::vector<TextRequest*> requests_;         // By id; null while the slot is free.
   std::vector<TextRequest::Choice*> choices_;  // By sequence.

@@ -182,6 +182,13 @@ bool TextRequest::is_reader_behind() const {
   });
 }
 
+int32_t TextRequest::room_tokens(const Choice& choice) const {
+  const std::lock_guard lock(choices_mutex_);
+  if (choice.unread_text.size() - choice.unread_bytes < parts_.piece_bytes) return 0;
+  return std::min(rules_.max_tokens - choice.generated,
+                  rules_.max_unread_tokens - (choice.generated - choice.read_tokens));
+}
+
 Update TextRequest::update_of(const Choice& choice, size_t index, size_t first, size_t count, std::string_view text,
                               size_t thought_bytes) const {
   const size_t stride = stride_of(rules_.logprobs);

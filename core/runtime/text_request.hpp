@@ -49,6 +49,9 @@ class TextRequest {
   const TextRules& rules() const { return rules_; }
   std::span<Choice> choices() const { return parts_.choices; }
   std::span<const int32_t> prompt() const { return parts_.prompt; }
+  std::span<const int32_t> tokens_of(const Choice& choice) const {
+    return choice.tokens.first(parts_.prompt.size() + choice.generated);
+  }
   std::span<const kernels::LogitEdit> biases() const { return parts_.biases; }
   std::span<const int32_t> stop_tokens() const { return parts_.stop_tokens; }
   ChoiceMasks* masks() const { return masks_.get(); }  // Null without a constraint.
@@ -67,6 +70,8 @@ class TextRequest {
   bool is_finished() const { return open_choices_ == 0; }
   // One more token, after any that is awaited, might not find room.
   bool is_reader_behind() const;
+  // How many more tokens the choice may have before its reader takes them, unless their text runs out of room first.
+  int32_t room_tokens(const Choice& choice) const;
   void allow_unread_tokens(int32_t tokens) { rules_.max_unread_tokens = tokens; }
 
   // The reader's side. Updates may be taken during a step, and the prompt's scores read once one has been.

@@ -9,6 +9,7 @@
 #include "core/server/memory_report.hpp"
 #include "core/server/metrics_writer.hpp"
 #include "core/server/monitoring.hpp"
+#include "core/settings/speculation.hpp"
 
 namespace plimsoll {
 namespace {
@@ -86,6 +87,27 @@ void write_kv_caches(MetricsWriter& out, const Monitoring& monitoring) {
   write("plimsoll_kv_cache_borrowed_bytes", &KvCacheUse::borrowed_bytes, "How far those two are over the floor.");
 }
 
+void write_drafts(MetricsWriter& out, const openai::Context& context) {
+  const auto write = [&](std::string_view name, auto figure, std::string_view help) {
+    out.begin(Counter, name, help);
+    for (const ServedModel& model : context.models) {
+      out.add(std::invoke(figure, model.statistics().drafts), with_model({}, model.name()));
+    }
+  };
+  write("vllm:spec_decode_num_drafts_total", &DraftCounts::drafts, "Drafts of speculative decoding that were checked.");
+  write("vllm:spec_decode_num_draft_tokens_total", &DraftCounts::tokens, "The tokens of those drafts.");
+  write("vllm:spec_decode_num_accepted_tokens_total", &DraftCounts::accepted_tokens,
+        "Drafted tokens that were accepted.");
+  out.begin(Counter, "vllm:spec_decode_num_accepted_tokens_per_pos_total", "The same, by their position in the draft.");
+  for (const ServedModel& model : context.models) {
+    const DraftCounts counts = model.statistics().drafts;
+    const int32_t positions = model.gives(OutputKind::text) ? speculation_of(model.settings).tokens : 0;
+    for (int32_t position = 0; position < std::max(positions, 1); ++position) {
+      out.add(counts.accepted[position], with_model({{"position", std::to_string(position)}}, model.name()));
+    }
+  }
+}
+
 void write_plan(MetricsWriter& out, const Deployment& deployment) {
   out.begin(Gauge, "plimsoll_budget_bytes", "The host memory that the process may take.")
       .add(deployment.circumstances.budget_bytes);
@@ -154,6 +176,7 @@ void metrics(const Monitoring& monitoring, http::Exchange& exchange) {
   MetricsWriter out(exchange);
   write_models(out, monitoring.context);
   write_kv_caches(out, monitoring);
+  write_drafts(out, monitoring.context);
   write_plan(out, monitoring.deployment);
   write_gpus(out, monitoring.deployment.plan.gpus);
   write_ledgers(out, monitoring.context);

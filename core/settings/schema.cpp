@@ -10,6 +10,7 @@
 #include "core/settings/image_types.hpp"
 #include "core/settings/lora_keys.hpp"
 #include "core/settings/server_keys.hpp"
+#include "core/settings/speculation.hpp"
 #include "core/settings/speech_keys.hpp"
 #include "core/settings/spellings.hpp"
 #include "core/settings/values.hpp"
@@ -114,6 +115,8 @@ Keys text_engine_keys() {
       {"grammar-memory", size(&Settings::grammar_memory_bytes),
        "Memory for the schemas and grammars of structured outputs; binding when set.", "planned"},
       {"enable-prefix-caching", boolean(&Settings::prefix_caching), "Reuse the work on a prompt that starts alike."},
+      {"speculative-config", speculative_config(),
+       "Speculative decoding: the method (ngram, draft_model or none) and its keys, as in vLLM.", "ngram, if there is room"},
       {"chat-template", file(&Settings::chat_template), "A Jinja template for conversations.", kFromModel},
       {"limit-mm-per-prompt", media_limits(&Settings::max_images, 1024),
        "The most images in a request; the plan then has room for so many.", "as many as fit"},

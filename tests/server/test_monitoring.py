@@ -13,10 +13,12 @@ from server_process import Server, wait_for
 
 MODELS = ["text", "vision", "speech"]
 HISTOGRAMS = ["time_to_first_token", "inter_token_latency", "e2e_request_latency", "request_queue_time"]
+DRAFT_COUNTERS = ["drafts", "draft_tokens", "accepted_tokens", "accepted_tokens_per_pos"]
 VLLM_METRICS = {
     **dict.fromkeys(["num_requests_running", "num_requests_waiting", "kv_cache_usage_perc"], "gauge"),
     **dict.fromkeys(["prompt_tokens", "generation_tokens", "request_success", "num_preemptions"], "counter"),
     **dict.fromkeys(["prefix_cache_queries", "prefix_cache_hits", "mm_cache_queries", "mm_cache_hits"], "counter"),
+    **{f"spec_decode_num_{name}": "counter" for name in DRAFT_COUNTERS},
     **{f"{name}_seconds": "histogram" for name in HISTOGRAMS},
 }
 

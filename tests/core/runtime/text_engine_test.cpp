@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <tuple>
 
 #include "core/settings/options.hpp"
 #include "tests/support/deferred_device.hpp"
@@ -16,6 +17,8 @@ using testing::SteppedStream;
 
 // So few that the scores of the likeliest tokens are those of all.
 constexpr int32_t kVocabulary = 20;
+// For speculative-config: the model drafts for itself.
+constexpr const char* kOwnDraftModel = "itself";
 
 // A small model with random weights, whose tokens are the first letters of the alphabet.
 class Rig {
@@ -30,6 +33,9 @@ class Rig {
     folder_.write("tokenizer.json", R"({"pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false},
         "decoder": {"type": "ByteLevel"}, "model": {"type": "BPE", "merges": [], "vocab": {)" +
                                         letters + "}}}");
+    for (auto& [key, value] : options) {
+      if (value == kOwnDraftModel) value = "model=" + folder_.path().string();
+    }
     options.emplace_back("load-format", "dummy");
     const Settings settings = settings_from_options(folder_.path().string(), options);
     const auto defer = [this](std::unique_ptr<kernels::Device> device) {
@@ -288,6 +294,108 @@ TEST(TextEngine, AWarmLoopAllocatesNothing) {
   EXPECT_EQ(heap.allocations(), 0);
   EXPECT_EQ(letters, 24 * 120);
   EXPECT_GT(rig.state->engine->preemptions(), 0);
+}
+
+const Options kNoDrafts{{"speculative-config", "method=none"}};
+
+DraftCounts take_counts(const Rig& rig) { return rig.state->engine->take_draft_counts(); }
+
+// A bias makes its answer mostly one token, so that drafts are often right and often wrong.
+Request repetitive(int32_t index) {
+  Request request = request_of(index, 1 + 37 * index % 200, 100);
+  request.sampling.logit_bias = {{index % kVocabulary, 5.0F + static_cast<float>(index % 3)}};
+  request.sampling.temperature = index % 4 == 0 ? 0 : 0.9F;
+  request.sampling.repetition_penalty = index % 5 == 0 ? 1.3F : 1;
+  request.sampling.frequency_penalty = index % 2 == 0 ? 0.08F : 0;
+  request.sampling.presence_penalty = index % 7 == 0 ? 0.5F : 0;
+  request.choices = index % 6 == 1 ? 3 : 1;
+  request.max_unread_tokens = std::array{1024, 1024, 3, 1024, 9, 1, 1024}[index % 7];
+  request.min_tokens = index % 3 == 0 ? 0 : 20 + index;
+  if (index % 3 == 1) request.stop = {std::string(5, static_cast<char>('a' + index % kVocabulary))};
+  if (index % 8 == 2) request.stop_token_ids = {(index + 1) % kVocabulary, (index + 2) % kVocabulary};
+  if (index % 8 == 3) request.prompt_logprobs = 1;
+  return request;
+}
+
+class Drafts : public ::testing::TestWithParam<std::tuple<const char*, bool>> {
+ protected:
+  static Rig drafting(const Options& options = {}) {
+    return Rig(joined({{"speculative-config", std::get<0>(GetParam())}}, options), runs_ahead());
+  }
+  static bool runs_ahead() { return std::get<1>(GetParam()); }
+};
+
+INSTANTIATE_TEST_SUITE_P(Methods, Drafts,
+                         ::testing::Combine(::testing::Values("num_speculative_tokens=15", kOwnDraftModel),
+                                            ::testing::Bool()));
+
+// The sequel reads the answer's pages from the prefix cache, where a rejected token would show.
+TEST_P(Drafts, ChangeNoBitOfAnAnswerOrOfItsSequel) {
+  for (const Options& format : {Options(), Options{{"quantization", "int8"}, {"kv-cache-dtype", "int8"}}}) {
+    const Rig plain(joined(joined(kNoDrafts, format), {{"enable-prefix-caching", "false"}}));
+    const Rig rig = drafting(format);
+    for (int32_t i = 0; i < 16; ++i) {
+      const std::vector<Answer> expected = answer(plain, repetitive(i));
+      EXPECT_EQ(answer(rig, repetitive(i)), expected) << i;
+      Request sequel = request_of(0, 0, 3);
+      auto& prompt = std::get<std::vector<int32_t>>(sequel.prompt = repetitive(i).prompt);
+      prompt.insert(prompt.end(), expected[0].tokens.begin(), expected[0].tokens.end());
+      EXPECT_EQ(answer(rig, sequel), answer(plain, sequel)) << i;
+    }
+    EXPECT_EQ(take_counts(plain).drafts, 0);
+    const DraftCounts counts = take_counts(rig);
+    EXPECT_GT(counts.accepted_tokens(), 100);
+    EXPECT_GT(counts.tokens, counts.accepted_tokens() + 20);
+  }
+}
+
+TEST_P(Drafts, ChangeNoBitUnderPreemptionAndAllocateNothing) {
+  const Rig plain(kNoDrafts);
+  const int64_t page = page_bytes(plain.state->model.spec, kernels::KvFormat::f16);
+  const int64_t pages = plain.state->model.plan.capacity.groups.count() * int64_t{12};
+  const Rig rig = drafting({{"kv-cache-memory-bytes", std::to_string(pages * page)}, {"max-num-batched-tokens", "20"}});
+  std::vector<SteppedStream> streams;
+  streams.reserve(24);
+  for (int32_t i = 0; i < 24; ++i) streams.push_back(rig.submit(repetitive(i)));
+  {
+    const testing::HeapMeter heap;
+    while (rig.state->engine->step()) {
+    }
+    EXPECT_TRUE(runs_ahead() || heap.allocations() == 0);
+  }
+  for (int32_t i = 0; i < 24; ++i) EXPECT_EQ(read_all(streams[i]), answer(plain, repetitive(i))) << i;
+  EXPECT_GT(rig.state->engine->preemptions(), 0);
+  EXPECT_GT(take_counts(rig).accepted_tokens(), 50);
+  EXPECT_EQ(rig.state->engine->page_pool().held_pages(), 0);
+}
+
+TEST_P(Drafts, CutTheStepsOfAnAnswerThatCanBeGuessedUpToTheLastTokenOfTheContext) {
+  Request request = request_of(1, 20, 300);
+  request.sampling = {.temperature = 0, .logit_bias = {{3, 100.0F}}};
+  if (std::get<0>(GetParam()) == kOwnDraftModel) request.sampling.logit_bias.clear();  // It sees no bias.
+  const Rig rig = drafting();
+  SteppedStream stream = rig.submit(request);
+  int32_t steps = 0;
+  while (rig.state->engine->step()) ++steps;
+  EXPECT_EQ(read_all(stream), answer(Rig(kNoDrafts), request));
+  EXPECT_LT(steps, 300 / 4);
+}
+
+TEST(Lookup, StandsAsideInAFullBatchAndForTextThatCannotBeGuessed) {
+  const Rig rig;
+  Request noise = request_of(1, 20, 250);
+  noise.sampling.temperature = 5;
+  answer(rig, noise);
+  EXPECT_LT(take_counts(rig).tokens, 250 / 8);
+
+  const Rig crowded;
+  Request request = request_of(1, 20, 40);
+  request.sampling.logit_bias = {{3, 5.0F}};
+  answer(crowded, request);
+  const int64_t alone = take_counts(crowded).tokens;
+  request.choices = 64;
+  answer(crowded, request);
+  EXPECT_LT(take_counts(crowded).tokens / 64, alone / 4);
 }
 
 TEST(TextEngine, ARequestWithNoTokenLeftFailsAlone) {

@@ -29,6 +29,8 @@ struct Tally {
   int64_t cached_tokens = 0;
   int64_t preemptions = 0;
   int64_t state_copies = 0;
+  int64_t accepted_rows = 0;
+  int64_t rejected_rows = 0;
   int64_t slid_chunks = 0;
   int64_t reuses_past_window = 0;
   int64_t moved_pages = 0;
@@ -252,6 +254,7 @@ class Simulation {
     const int32_t max_prefill_rows = one_in(4) ? below(8) : kAllRows;
     const Step& step = call(&Scheduler::next_step, max_prefill_rows);
     require(step.prefill_rows <= (max_prefill_rows > 0 ? max_prefill_rows : kLeastPrefillRows), "prefill is limited");
+    if (!has_states_) add_drafts(step);
     check_pages();
     if (step.encode) {
       Request& request = find(requests_, *step.encode);
@@ -276,6 +279,36 @@ class Simulation {
       rows += chunk.rows;
     }
     require(rows <= limits_.step_rows, "the rows fit the step");
+    for (const Chunk& chunk : step.chunks) check_draft(chunk);
+  }
+
+  // A draft lies after its sequence's tokens, where a later token will replace what is rejected.
+  void add_drafts(const Step& step) {
+    int32_t room = limits_.step_rows;
+    for (const Chunk& chunk : step.chunks) room -= chunk.rows;
+    for (size_t i = 0; i < step.chunks.size(); ++i) {
+      if (!scheduler_->is_at_end(step.chunks[i]) || !one_in(3)) continue;
+      Request& request = find(requests_, step.chunks[i].request);
+      Sequence& sequence = find(request.sequences, step.chunks[i].sequence);
+      const int32_t wanted =
+          std::min({below(9), room, request.final_length - static_cast<int32_t>(sequence.tokens.size())});
+      const int32_t rows = call(&Scheduler::add_draft_rows, i, wanted);
+      require(rows == wanted || (rows < wanted && !all_fit_), "a draft has the rows that there are pages for");
+      for (int32_t row = 0; row < rows; ++row) push(sequence, below(3));
+      room -= rows;
+    }
+  }
+
+  void check_draft(const Chunk& chunk) {
+    if (chunk.draft_rows == 0) return;
+    Sequence& sequence = find(find(requests_, chunk.request).sequences, chunk.sequence);
+    const int32_t rejected = below(chunk.draft_rows + 1);
+    call(&Scheduler::accept_draft_rows, sequence.id, chunk.draft_rows - rejected);
+    sequence.next_position -= rejected;
+    sequence.tokens.resize(sequence.next_position);
+    sequence.digests.resize(sequence.next_position);
+    tally_.accepted_rows += chunk.draft_rows - rejected;
+    tally_.rejected_rows += rejected;
   }
 
   // A device runs the chunks at once, so none may write a slot that another has.
@@ -419,8 +452,8 @@ TEST(SchedulerSimulation, EveryRequestEndsAndReadsItsOwnTokensWithoutAllocating)
     ASSERT_NO_THROW(Simulation(seed, false, tally).run(200)) << "seed " << seed;
   EXPECT_EQ(tally.completed + tally.cancelled, 100'000);
   EXPECT_GT(tally.completed, 50'000);
-  for (const int64_t count :
-       {tally.cancelled, tally.encodes, tally.copies, tally.waiting_forks, tally.cached_tokens, tally.preemptions}) {
+  for (const int64_t count : {tally.cancelled, tally.encodes, tally.copies, tally.waiting_forks, tally.cached_tokens,
+                              tally.preemptions, tally.accepted_rows, tally.rejected_rows}) {
     EXPECT_GT(count, 5'000);
   }
 }
@@ -440,8 +473,8 @@ TEST(SchedulerSimulation, SlidingGroupsHoldOnlyTheirWindowAndEveryRequestEndsInT
   for (unsigned seed = 0; seed < 250; ++seed)
     ASSERT_NO_THROW(Simulation(seed, seed % 4 == 0, tally, true).run(200)) << "seed " << seed;
   EXPECT_EQ(tally.completed + tally.cancelled, 50'000);
-  for (const int64_t count :
-       {tally.slid_chunks, tally.reuses_past_window, tally.copies, tally.waiting_forks, tally.preemptions}) {
+  for (const int64_t count : {tally.slid_chunks, tally.reuses_past_window, tally.copies, tally.waiting_forks,
+                              tally.preemptions, tally.rejected_rows}) {
     EXPECT_GT(count, 2'000);
   }
 }
