@@ -33,5 +33,16 @@ def spell_perplexity(value: float) -> str:
     return f"perplexity {value:.2f}"
 
 
+def copied_share(prompts: Sequence[str], answers: Sequence[str]) -> str:
+    """Of the answers' runs of four words, those that are in their prompts. Lookup gains little without them."""
+
+    def runs(text: str) -> list[tuple[str, ...]]:
+        words = text.split()
+        return [tuple(words[first : first + 4]) for first in range(len(words) - 3)]
+
+    found = [run in runs(prompt) for prompt, answer in zip(prompts, answers, strict=True) for run in runs(answer)]
+    return f"{sum(found) / max(len(found), 1):.0%} copied"
+
+
 def names_the_cat(answer: str) -> str:
     return "names the cat" if re.search(r"\b(cat|kitten)\b", answer, re.IGNORECASE) else "misses the cat"

@@ -97,6 +97,7 @@ def run(options: argparse.Namespace, results: Results) -> None:
     for _ in range(options.repeats):
         contenders = {name: peer(results.threads) for name, peer in PEERS.items() if name.lower() in options.peers}
         contenders[rows.US] = Plimsoll(results.threads, engine)
+        contenders[rows.US_WITHOUT_LOOKUP] = Plimsoll(results.threads, engine, looks_up=False)
         for row in chosen:
             for name in [name for name in (rows.US, *row.peers) if name in contenders] * row.tries:
                 measured = attempt(functools.partial(measure, row, contenders[name]))

@@ -9,7 +9,7 @@ import limits
 import processes
 import sounds
 from installing import checkpoint
-from work import ANSWER_TOKENS, Crowd, Photo, Speech, Text, Weights, Work
+from work import ANSWER_TOKENS, Chat, Crowd, Photo, Speech, Text, Weights, Work
 
 # Bits a weight, in the layers and in the output layer.
 BITS: dict[Weights, tuple[float, float]] = {"16 bits": (16, 16), "int8": (8, 8), "int4": (4.53, 8)}
@@ -46,6 +46,10 @@ def limit_seconds(work: Work, ceilings: dict[str, Any], activations: Literal["in
             # The first token of each answer comes from its prompt.
             answers = decoder.generate_seconds(rates, work.prompt_tokens, ANSWER_TOKENS - 1, work.clients)
             return work.clients * decoder.prompt_seconds(rates, work.prompt_tokens) + answers
+        case Chat():
+            # A step for each token, so lookup can pass it.
+            contexts = (len(inputs.tokenize(work.model, prompt)) for prompt in inputs.chat_prompts(work))
+            return sum(decoder.generate_seconds(rates, context, work.answer_tokens - 1) for context in contexts)
         case Photo():
             from PIL import Image
 

@@ -84,7 +84,9 @@ def main() -> None:
 
     print(f"| Model | Schema | Clients | Free, tokens/s | Constrained | Ratio | {TARGET:.0%} |\n{'|---' * 7}|")
     for model in options.models:
-        server = Server(ROOT / "build", model if Path(model).is_dir() else checkpoint(model), "--max-model-len", 2048)
+        # A constrained answer has no drafts, so neither has the free one.
+        flags = ["--max-model-len", 2048, "--speculative-config", "method=none"]
+        server = Server(ROOT / "build", model if Path(model).is_dir() else checkpoint(model), *flags)
         server.command[0] = str(options.engine)
         with server:
             for name in options.schemas:

@@ -1,5 +1,6 @@
 """What the benchmark asks of an engine, ours or a peer."""
 
+import json
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -12,7 +13,7 @@ import inputs
 import processes
 from processes import Failure, Server
 from results import Measurement
-from work import ANSWER_TOKENS, Crowd, Photo, Speech, Text, Work
+from work import ANSWER_TOKENS, Chat, Crowd, Photo, Speech, Text, Work
 
 
 class Contender:
@@ -31,6 +32,8 @@ class Contender:
                 return self.text(work)
             case Crowd():
                 return self.crowd(work)
+            case Chat():
+                return self.chat(work)
             case Photo():
                 return self.photo(work)
 
@@ -41,6 +44,9 @@ class Contender:
         raise NotImplementedError
 
     def crowd(self, work: Crowd) -> Measurement:
+        raise NotImplementedError
+
+    def chat(self, work: Chat) -> Measurement:
         raise NotImplementedError
 
     def photo(self, work: Photo) -> Measurement:
@@ -78,3 +84,29 @@ def time_crowd(work: Crowd, server: Server) -> Measurement:
         list(clients.map(ask, prompts))
         seconds = time.perf_counter() - start
     return Measurement(seconds, server.peak_bytes())
+
+
+def time_chat(work: Chat, server: Server) -> Measurement:
+    def ask(prompt: str) -> tuple[float, str]:
+        request = {
+            "messages": [{"role": "user", "content": prompt}],
+            "max_tokens": work.answer_tokens,
+            "temperature": 0,
+            "stream": True,
+            "stream_options": {"include_usage": True},
+        }
+        times, answer, tokens = [], "", 0
+        with server.http.stream("POST", "/v1/chat/completions", json=request) as reply:
+            for line in reply.raise_for_status().iter_lines():
+                event = json.loads(line.removeprefix("data: ")) if line.startswith("data: {") else {}
+                tokens = (event.get("usage") or {}).get("completion_tokens", tokens)
+                if event.get("choices") and (text := event["choices"][0]["delta"].get("content")):
+                    times.append(time.perf_counter())
+                    answer += text
+        if tokens != work.answer_tokens:
+            raise Failure(f"an answer had {tokens} tokens, and not {work.answer_tokens}")
+        return times[-1] - times[0], answer
+
+    prompts = inputs.chat_prompts(work)
+    seconds, answers = zip(*map(ask, prompts), strict=True)
+    return Measurement(sum(seconds), server.peak_bytes(), accuracy.copied_share(prompts, answers))

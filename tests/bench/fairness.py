@@ -273,7 +273,8 @@ def main() -> None:
         entries.append({"model": str(folder), "served-model-name": model})
     with tempfile.TemporaryDirectory(prefix="fairness-") as scratch:
         config = Path(scratch, "fairness.yaml")
-        config.write_text(json.dumps({"models": entries}))
+        # The floods repeat themselves, so lookup would end them sooner.
+        config.write_text(json.dumps({"speculative-config": {"method": "none"}, "models": entries}))
         server = Server(ROOT / "build", "--config", config)
         server.command[0] = str(options.engine)
         with server:

@@ -8,7 +8,7 @@ from typing import Any
 
 import sounds
 from installing import checkpoint
-from work import Crowd, Speech
+from work import Chat, Crowd, Speech
 
 ROOT = Path(__file__).resolve().parents[2]
 DATA = Path(os.environ.get("PLIMSOLL_TEST_DATA", ROOT.parent / "shared" / "data"))
@@ -60,3 +60,13 @@ def crowd_prompts(work: Crowd) -> tuple[list[int], list[list[int]]]:
     """One to warm up with, and one for each client."""
     warm_up, *prompts = passages(work.model, work.clients + 1, work.prompt_tokens)
     return warm_up, prompts
+
+
+def chat_prompts(work: Chat) -> tuple[str, str]:
+    if work.task == "free text":
+        return "Write a short story about a lighthouse keeper.", "Explain how vaccines work."
+    given = (DATA / "speech" / "long" / "lj-babylon.txt").read_text().strip()
+    return (
+        f"Correct any spelling mistakes in this text, and write all of it out again.\n\n{given}",
+        f'Rewrite this text with "Nineveh" in place of "Babylon". Change nothing else.\n\n{given}',
+    )

@@ -9,10 +9,10 @@ from typing import Any
 import accuracy
 import inputs
 import processes
-from contender import Contender, time_crowd, time_photo, time_transcription
+from contender import Contender, time_chat, time_crowd, time_photo, time_transcription
 from installing import checkpoint
 from results import Measurement
-from work import Crowd, Photo, Speech, Text, Weights
+from work import Chat, Crowd, Photo, Speech, Text, Weights
 
 
 def model_flags(model: str, weights: Weights, threads: int) -> list[object]:
@@ -29,9 +29,14 @@ def perplexity(engine: Path, model: str, weights: Weights, threads: int) -> str:
     return accuracy.perplexity([choice["logprobs"]["token_logprobs"] for choice in choices])
 
 
+NO_LOOKUP = ["--speculative-config", "method=none"]
+
+
 class Plimsoll(Contender):
-    def __init__(self, threads: int, engine: Path) -> None:
+    def __init__(self, threads: int, engine: Path, looks_up: bool = True) -> None:
+        """Only a chat looks up. The other work is set beside peers that do not, and is made up or may repeat itself."""
         super().__init__(threads)
+        self.looks_up = looks_up
         self.engine = engine
         self._report = functools.cache(self._bench)
 
@@ -61,12 +66,17 @@ class Plimsoll(Contender):
     def crowd(self, work: Crowd) -> Measurement:
         command = [self.engine, "serve", *model_flags(work.model, "int8", self.threads), "--no-enable-prefix-caching"]
         slots = ["--max-num-seqs", work.clients, "--max-model-len", 2 * work.prompt_tokens]
-        with processes.serving(*command, *slots) as server:
+        with processes.serving(*command, *slots, *NO_LOOKUP) as server:
             measured = time_crowd(work, server)
         return replace(measured, accuracy=perplexity(self.engine, work.model, "int8", self.threads))
+
+    def chat(self, work: Chat) -> Measurement:
+        command = [self.engine, "serve", *model_flags(work.model, "int8", self.threads), "--max-model-len", 1024]
+        with processes.serving(*command, "--max-num-seqs", 1, *([] if self.looks_up else NO_LOOKUP)) as server:
+            return time_chat(work, server)
 
     def photo(self, work: Photo) -> Measurement:
         task = [self.engine, "--task", "generate", *model_flags(work.model, "int8", self.threads)]
         question = ["--image", inputs.PHOTO, "--prompt", work.question]
-        options = ["--temperature", 0, "--max-tokens", work.max_tokens]
+        options = ["--temperature", 0, "--max-tokens", work.max_tokens, *NO_LOOKUP]
         return time_photo([checkpoint(work.model)], [*task, *question, *options])

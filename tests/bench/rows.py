@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-from work import Crowd, Photo, Speech, Text, Work
+from work import Chat, Crowd, Photo, Speech, Text, Work
 
 US = "Plimsoll"
+US_WITHOUT_LOOKUP = "Plimsoll without lookup"
 WHISPER_CPP = "whisper.cpp"
 FASTER_WHISPER = "faster-whisper"
 BATCHED_FASTER_WHISPER = "faster-whisper-batched"
@@ -60,6 +61,10 @@ EXPERTS = (
         "generate-moe", "Granite-1B-A400M, decode", Text(GRANITE_MOE, "int8", "generate", SHORT_CONTEXT), (Target(1.3),)
     ),
 )
+LOOKUP = (
+    Row("free-text", "SmolLM2-360M, free text", Chat(SMOLLM, "free text"), (Target(0.98, (US_WITHOUT_LOOKUP,)),), tries=3),
+    Row("rewrite", "SmolLM2-360M, rewriting a text", Chat(SMOLLM, "rewrite"), (Target(2, (US_WITHOUT_LOOKUP,)), Target(1))),
+)
 TEXT = (
     Row("prompt", "SmolLM2-360M, prefill of 512", Text(SMOLLM, "int8", "prompt", 512), PROMPT),
     Row(
@@ -102,6 +107,7 @@ TEXT = (
         (Target(1.5),),
     ),
     *EXPERTS,
+    *LOOKUP,
 )
 PHOTO = Row("photo", "SmolVLM-256M, one photo", Photo(SMOLVLM), (Target(2.3),), leaner_than=LLAMA_CPP)
 BUDGET_BYTES = 160 << 20
@@ -122,7 +128,7 @@ GROWTH = (
 )
 
 COMPARED = (*SPEECH, *TEXT, PHOTO)
-GROUPS = {"speech": SPEECH, "text": TEXT, "experts": EXPERTS, "growth": tuple(row for pair in GROWTH for row in pair)}
+GROUPS = {"speech": SPEECH, "text": TEXT, "experts": EXPERTS, "lookup": LOOKUP, "growth": tuple(row for pair in GROWTH for row in pair)}
 ALL = (*COMPARED, BUDGET, *GROUPS["growth"])
 
 

@@ -6,7 +6,7 @@ import rows
 from results import Measurement, Results
 from rows import US, Row
 from verdicts import Verdict, judge, succeeded
-from work import Crowd, Text
+from work import Chat, Crowd, Text
 
 NOTHING = "-"
 ACROSS_RUNS = "†"
@@ -85,7 +85,7 @@ def cell(row: Row, one: Measurement | None) -> str:
         return NOTHING
     if one.error:
         return f"failed: {one.error}"
-    if isinstance(row.work, Text | Crowd):
+    if isinstance(row.work, Text | Crowd | Chat):
         rate = row.work.tokens / one.seconds
         pace = f"{rate:,.{0 if rate >= 100 else 1}f} tokens/s"
     else:

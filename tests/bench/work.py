@@ -59,6 +59,19 @@ class Crowd:
 
 
 @dataclass(frozen=True)
+class Chat:
+    """Two real answers, one at a time and greedy, each timed from its first token to its last."""
+
+    model: str
+    task: Literal["free text", "rewrite"]
+    answer_tokens: int = 160
+
+    @property
+    def tokens(self) -> int:
+        return 2 * (self.answer_tokens - 1)
+
+
+@dataclass(frozen=True)
 class Photo:
     """Timed from the start of the process to its exit."""
 
@@ -67,4 +80,4 @@ class Photo:
     max_tokens: int = 16
 
 
-Work = Speech | Text | Crowd | Photo
+Work = Speech | Text | Crowd | Chat | Photo

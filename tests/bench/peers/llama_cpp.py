@@ -11,10 +11,10 @@ import accuracy
 import inputs
 import installing
 import processes
-from contender import Contender, time_crowd, time_photo
+from contender import Contender, time_chat, time_crowd, time_photo
 from llama_cpp_files import PACKAGE, SHA256, VERSION
 from results import Measurement
-from work import ANSWER_TOKENS, Crowd, Photo, Text, Weights
+from work import ANSWER_TOKENS, Chat, Crowd, Photo, Text, Weights
 
 from peers import converters
 
@@ -24,6 +24,13 @@ LEFT_OUT = ["BUILD_TESTS", "BUILD_EXAMPLES", "BUILD_APP", "USE_PREBUILT_UI", "OP
 # Which of these is faster depends on the processor and the work, so each is tried.
 FORMATS: dict[Weights, list[str]] = {"int8": ["q8_0"], "int4": ["q4_0"], "16 bits": ["f16", "bf16"]}
 FLASH_ATTENTION = ["on", "off"]
+# Its kinds of lookup, as they come, and the simplest with short n-grams and drafts, which suit a CPU.
+LOOKUPS = {
+    "ngram-mod": ["--spec-default"],
+    "ngram-cache": ["--spec-type", "ngram-cache"],
+    "ngram-simple": ["--spec-type", "ngram-simple"],
+    "ngram-simple, 3 and 8": ["--spec-type", "ngram-simple", "--spec-ngram-simple-size-n", "3", "--spec-ngram-simple-size-m", "8"],
+}
 # Mapped weights that it repacks would be resident twice.
 UNMAPPED = ["--load-mode", "none"]
 
@@ -107,6 +114,18 @@ class LlamaCpp(Contender):
 
         best = fastest({flash: trial(flash) for flash in FLASH_ATTENTION})
         return replace(best, accuracy=perplexity(model, self.threads))
+
+    def chat(self, work: Chat) -> Measurement:
+        model = converted(work.model, "q8_0")
+
+        def trial(flash: str, lookup: str) -> Measurement:
+            command = [program("llama-server"), *self._model(model, flash), *UNMAPPED, *LOOKUPS[lookup]]
+            with processes.serving(*command, "--parallel", 1, "--ctx-size", 1024) as server:
+                return time_chat(work, server)
+
+        trials = {lookup: fastest({flash: trial(flash, lookup) for flash in FLASH_ATTENTION}) for lookup in LOOKUPS}
+        lookup, best = min(trials.items(), key=lambda each: each[1].seconds)
+        return replace(best, settings=f"{lookup}, {best.settings}")
 
     def photo(self, work: Photo) -> Measurement:
         model, encoder = converted(work.model, "q8_0"), converted(work.model, "q8_0", image_encoder=True)
