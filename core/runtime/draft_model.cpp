@@ -32,6 +32,7 @@ DraftModel::DraftModel(const ModelSpec& spec, const Capacity& capacity, kernels:
       host_(lay_out_host(*spec.draft, capacity, host_arena_.data())),
       executor_(*spec.draft, capacity, device, checkpoint, host_.staging),
       tables_(table_limits(capacity.scheduler_limits())),
+      edits_(host_.logit_edits, host_.edit_of_token),
       selections_(capacity.sequences()) {
   holders_.reserve(capacity.sequences());
   guessers_.reserve(capacity.sequences());
@@ -101,7 +102,8 @@ void DraftModel::catch_up(std::span<Draft> drafts) {
   }
 }
 
-// With the random number that the larger model will have, the two draw the same token as often as they nearly agree.
+// With the rule and the random number that the larger model will have, the two mostly draw the same token where they
+// nearly agree.
 void DraftModel::run_step() {
   executor_.decode({}, inputs_);
   tokens_.clear();
@@ -109,12 +111,18 @@ void DraftModel::run_step() {
   if (guessers_.empty()) return;
   rows_.clear();
   rules_.clear();
+  edits_.clear();
   for (Guesser& guesser : guessers_) {
+    const Draft& draft = *guesser.draft;
+    const std::span<const int32_t> tokens = draft.choice->tokens.first(draft.known().size() + draft.tokens);
     rows_.push_back(guesser.row);
-    rules_.push_back(next_rule(guesser.draft->request->rules(), vocabulary_, guesser.random));
+    rules_.push_back(next_rule(draft.request->rules(), vocabulary_, guesser.random));
+    // Without its penalties, a guess is only less likely to be right.
+    if (edits_.most_with(*draft.request, tokens) <= edits_.capacity())
+      edits_.add(*draft.request, tokens, rules_.back());
   }
   const std::span<kernels::Selection> selections = std::span(selections_).first(guessers_.size());
-  executor_.read_samples(executor_.sample({.rows = rows_, .rules = rules_}), selections, {});
+  executor_.read_samples(executor_.sample({.rows = rows_, .rules = rules_, .edits = edits_.all()}), selections, {});
   for (size_t i = 0; i < guessers_.size(); ++i) {
     Draft& draft = *guessers_[i].draft;
     if (selections[i].count > 0) {

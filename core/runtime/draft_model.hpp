@@ -9,6 +9,7 @@
 #include "core/memory/host_layout.hpp"
 #include "core/runtime/draft.hpp"
 #include "core/runtime/executor.hpp"
+#include "core/runtime/logit_edits.hpp"
 #include "core/schedule/block_tables.hpp"
 
 namespace plimsoll {
@@ -56,6 +57,7 @@ class DraftModel {
   HostLayout host_;
   Executor executor_;
   BlockTables tables_;
+  LogitEdits edits_;
   std::vector<Holder> holders_;
   std::vector<Guesser> guessers_;
   // Of one step.

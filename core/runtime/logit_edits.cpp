@@ -52,11 +52,13 @@ void LogitEdits::add(const TextRequest& request, std::span<const int32_t> tokens
 }
 
 bool LogitEdits::is_edited(int32_t token) const {
+  if (token >= std::ssize(edit_of_token_)) return false;
   const int32_t index = edit_of_token_[token];
   return index >= first_of_row_ && index < count_ && storage_[index].token == token;
 }
 
 kernels::LogitEdit& LogitEdits::edit_for(int32_t token) {
+  if (token >= std::ssize(edit_of_token_)) return dropped_;
   if (!is_edited(token)) {
     edit_of_token_[token] = count_;
     storage_[count_++] = {.token = token};

@@ -30,6 +30,7 @@ class LogitEdits {
 
   std::span<kernels::LogitEdit> storage_;
   std::span<int32_t> edit_of_token_;  // Never cleared: an entry counts only if its edit is this row's, of this token.
+  kernels::LogitEdit dropped_;        // For a token that a draft model's vocabulary is too short for.
   int32_t first_of_row_ = 0;
   int32_t count_ = 0;
 };

@@ -27,7 +27,9 @@ def counter(server, model, name):
 
 def chat(server, model, content="Hi", **fields):
     body = {"model": model, "messages": [{"role": "user", "content": content}], "logprobs": True, "top_logprobs": 2}
-    return server.http.post("/v1/chat/completions", json=body | REPETITIVE | fields).raise_for_status().json()["choices"]
+    return (
+        server.http.post("/v1/chat/completions", json=body | REPETITIVE | fields).raise_for_status().json()["choices"]
+    )
 
 
 @pytest.fixture(scope="module")
@@ -83,7 +85,7 @@ def test_a_constraint_and_a_recurrent_state_go_without_drafts(pairs):
 
 
 def test_a_model_that_drafts_for_itself_is_always_right_and_the_counters_say_so(pairs):
-    accepted = accepted_in_the_same_answer(pairs, "drafted", logit_bias={})
+    accepted = accepted_in_the_same_answer(pairs, "drafted", logit_bias={}, frequency_penalty=0.5)
     assert accepted == counter(pairs, "drafted", "draft_tokens") > 40
     assert accepted == counter(pairs, "drafted", "accepted_tokens_per_pos")
     by_position = [one for one in samples(pairs) if "per_pos" in one.name and one.labels["model_name"] == "drafted"]

@@ -64,6 +64,8 @@ class ImageRig {
 };
 
 const Options kNoCaches{{"mm-processor-cache-gb", "0"}, {"enable-prefix-caching", "false"}};
+// For a test that counts on a step for each token.
+const Options::value_type kNoDrafts{"speculative-config", "method=none"};
 
 // A BMP of noise. `width` is a multiple of 4.
 std::string picture(uint64_t seed, int32_t width = 168, int32_t height = 168) {
@@ -153,7 +155,8 @@ TEST_P(EachFamily, TheBitsAreTheSameAloneBatchedChunkedAndPreempted) {
   const int64_t page = page_bytes(plain.state->model.spec, kernels::KvFormat::f16);
   for (const char* cache : {"0", "0.01"}) {
     const Options tight{{"kv-cache-memory-bytes", std::to_string(page * 320 / kernels::kPageTokens)},
-                        {"mm-processor-cache-gb", cache}};
+                        {"mm-processor-cache-gb", cache},
+                        kNoDrafts};
     EXPECT_GT(preemptions_in_a_batch(tight), 0);
   }
 }
@@ -163,7 +166,7 @@ TEST_P(EachFamily, AnEncoderThatPausesForTheDecoderGivesTheSameBits) {
   const std::string files[] = {picture(1), picture(2, 200, 60)};
   const ImageRig plain = GetParam()(kNoCaches);
   for (const int32_t slices : {0, 1000}) {
-    const ImageRig rig = GetParam()(kNoCaches);
+    const ImageRig rig = GetParam()({kNoCaches[0], kNoCaches[1], kNoDrafts});
     SteppedStream stream = rig.submit(about({files[0], files[1]}));
     for (int32_t i = 0; i < 2; ++i) rig.state->engine->step(0);
     SteppedStream chat = rig.submit(about({}, 1, 200));

@@ -17,7 +17,7 @@ using testing::SteppedStream;
 
 // So few that the scores of the likeliest tokens are those of all.
 constexpr int32_t kVocabulary = 20;
-// For speculative-config: the model drafts for itself.
+// For speculative-config: the model drafts for itself, at 4 bits, so that it is not always right.
 constexpr const char* kOwnDraftModel = "itself";
 
 // A small model with random weights, whose tokens are the first letters of the alphabet.
@@ -34,7 +34,7 @@ class Rig {
         "decoder": {"type": "ByteLevel"}, "model": {"type": "BPE", "merges": [], "vocab": {)" +
                                         letters + "}}}");
     for (auto& [key, value] : options) {
-      if (value == kOwnDraftModel) value = "model=" + folder_.path().string();
+      if (value == kOwnDraftModel) value = "quantization=int4,model=" + folder_.path().string();
     }
     options.emplace_back("load-format", "dummy");
     const Settings settings = settings_from_options(folder_.path().string(), options);
@@ -372,7 +372,6 @@ TEST_P(Drafts, ChangeNoBitUnderPreemptionAndAllocateNothing) {
 TEST_P(Drafts, CutTheStepsOfAnAnswerThatCanBeGuessedUpToTheLastTokenOfTheContext) {
   Request request = request_of(1, 20, 300);
   request.sampling = {.temperature = 0, .logit_bias = {{3, 100.0F}}};
-  if (std::get<0>(GetParam()) == kOwnDraftModel) request.sampling.logit_bias.clear();  // It sees no bias.
   const Rig rig = drafting();
   SteppedStream stream = rig.submit(request);
   int32_t steps = 0;

@@ -254,7 +254,7 @@ class Simulation {
     const int32_t max_prefill_rows = one_in(4) ? below(8) : kAllRows;
     const Step& step = call(&Scheduler::next_step, max_prefill_rows);
     require(step.prefill_rows <= (max_prefill_rows > 0 ? max_prefill_rows : kLeastPrefillRows), "prefill is limited");
-    if (!has_states_) add_drafts(step);
+    if (has_drafts_) add_drafts(step);
     check_pages();
     if (step.encode) {
       Request& request = find(requests_, *step.encode);
@@ -432,6 +432,7 @@ class Simulation {
   bool has_states_;
   bool has_windows_;
   bool all_fit_ = one_in(8);
+  bool has_drafts_ = !has_states_ && one_in(3);
   bool has_shapes_ = one_in(2);
   bool may_continue_ = false;
   SchedulerLimits limits_ = draw_limits();
