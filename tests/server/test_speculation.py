@@ -1,4 +1,4 @@
-"""Speculative decoding changes no answer. text_engine_test.cpp has the sampling rules, preemption and the prefix cache."""
+"""Speculative decoding changes no answer. text_engine_test.cpp has sampling rules, preemption and the prefix cache."""
 
 import base64
 import json
