@@ -21,7 +21,9 @@ Intake::Intake(const Settings& given, Console& console)
 
 void Intake::add(size_t index) {
   inputs.push_back(
-      {index, audio::AudioInput::inspect(settings.inputs[index], room_bytes - circumstances.waiting_input_bytes)});
+      {index, audio::AudioInput::inspect(settings.inputs[index], room_bytes - circumstances.waiting_input_bytes,
+                                         settings.channels == ChannelMode::separate)});
+  if (settings.audio_track) inputs.back().audio.selection.track = static_cast<int>(*settings.audio_track);
   std::optional<int64_t>& all = circumstances.input_file_bytes;
   const std::optional<int64_t> own = inputs.back().audio.file_bytes();
   all = own && (all || inputs.size() == 1) ? std::optional(all.value_or(0) + *own) : std::nullopt;

@@ -7,7 +7,30 @@
 
 namespace plimsoll {
 
-void JobProgress::begin(size_t input, std::optional<double> duration_seconds) { open_[input] = {0, duration_seconds}; }
+std::string as_clock_time(double seconds) {
+  const auto whole = static_cast<int64_t>(seconds);
+  return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
+}
+
+void JobProgress::expect(size_t input, double duration_seconds) {
+  expected_[input] = duration_seconds;
+  expected_seconds_ += duration_seconds;
+}
+
+void JobProgress::forget_expected(size_t input) {
+  if (const auto entry = expected_.extract(input)) expected_seconds_ -= entry.mapped();
+}
+
+void JobProgress::begin(size_t input, std::optional<double> duration_seconds) {
+  forget_expected(input);
+  open_[input] = {0, duration_seconds};
+}
+
+double JobProgress::open_seconds_left() const {
+  double left = 0;
+  for (const auto& [input, open] : open_) left += std::max(0.0, open.duration_seconds.value_or(0) - open.done_seconds);
+  return left;
+}
 
 void JobProgress::advance(size_t input, double seconds) {
   open_[input].done_seconds = std::max(open_[input].done_seconds, seconds);
@@ -15,6 +38,7 @@ void JobProgress::advance(size_t input, double seconds) {
 }
 
 void JobProgress::finish(size_t input, double duration_seconds) {
+  forget_expected(input);
   open_.erase(input);
   finished_seconds_ += duration_seconds;
   if (++finished_ < inputs_) show();
@@ -22,16 +46,19 @@ void JobProgress::finish(size_t input, double duration_seconds) {
 
 void JobProgress::show() {
   double done = finished_seconds_;
-  std::optional<double> total = finished_seconds_;
+  double known_seconds = finished_seconds_ + expected_seconds_;
+  size_t known = finished_ + expected_.size();
   for (const auto& [input, open] : open_) {
     done += open.done_seconds;
-    total = total && open.duration_seconds ? std::optional(*total + std::max(*open.duration_seconds, open.done_seconds))
-                                           : std::nullopt;
+    if (!open.duration_seconds) continue;
+    known_seconds += std::max(*open.duration_seconds, open.done_seconds);
+    ++known;
   }
-  if (total) *total *= static_cast<double>(inputs_) / static_cast<double>(finished_ + open_.size());
+  std::optional<double> total;
+  if (known > 0) total = known_seconds * static_cast<double>(inputs_) / static_cast<double>(known);
+  if (total < done) total.reset();
 
-  const auto whole = static_cast<int64_t>(done);
-  std::string detail = fmt::format("{}:{:02}:{:02} transcribed", whole / 3600, whole / 60 % 60, whole % 60);
+  std::string detail = as_clock_time(done) + " transcribed";
   if (inputs_ > 1) detail = fmt::format("{} of {} files, {}", finished_, inputs_, detail);
   bar_.update("transcribing", done, total, detail);
 }

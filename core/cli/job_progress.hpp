@@ -3,20 +3,30 @@
 #include <cstddef>
 #include <map>
 #include <optional>
+#include <string>
 
 #include "core/support/progress_bar.hpp"
 
 namespace plimsoll {
 
-// Shows how far a job is, in seconds of audio. Recordings that are not open yet count as long as the others' mean.
+// "0:12:30".
+std::string as_clock_time(double seconds);
+
+// Shows how far a job is, in seconds of audio. Recordings whose length is not known yet count as long as the
+// others' mean.
 class JobProgress {
  public:
   JobProgress(ProgressBar& bar, size_t inputs) : bar_(bar), inputs_(inputs) {}
 
+  // Before it begins.
+  void expect(size_t input, double duration_seconds);
   void begin(size_t input, std::optional<double> duration_seconds);
   void advance(size_t input, double seconds);
   // The input need not have begun.
   void finish(size_t input, double duration_seconds);
+
+  // Of the open inputs, as far as is known.
+  double open_seconds_left() const;
 
  private:
   struct Open {
@@ -24,6 +34,7 @@ class JobProgress {
     std::optional<double> duration_seconds;
   };
 
+  void forget_expected(size_t input);
   void show();
 
   ProgressBar& bar_;
@@ -31,6 +42,8 @@ class JobProgress {
   size_t finished_ = 0;
   double finished_seconds_ = 0;
   std::map<size_t, Open> open_;
+  std::map<size_t, double> expected_;
+  double expected_seconds_ = 0;  // Their sum.
 };
 
 }  // namespace plimsoll

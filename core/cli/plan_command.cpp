@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/cli/commands.hpp"
+#include "core/cli/input_folders.hpp"
 #include "core/cli/intake.hpp"
 #include "core/deployment/deployment.hpp"
 #include "core/deployment/plan_report.hpp"
@@ -49,8 +50,12 @@ std::optional<Circumstances> survey_inputs(const Settings& settings, Console& co
 ExitCode report_plan(const Settings& settings, Console& console) {
   Settings asked = settings;
   asked.serves |= !settings.models.empty();
-  const auto shared = std::make_shared<Deployment>(std::move(asked), console.download_progress(), console.notes(),
-                                                   survey_inputs(settings, console));
+  FoundInputs found = find_inputs(settings.inputs);
+  if (!settings.inputs.empty() && !found.failures.empty()) throw std::runtime_error(found.failures.front());
+  asked.inputs = std::move(found.paths);
+  const std::optional<Circumstances> surveyed = survey_inputs(asked, console);
+  const auto shared =
+      std::make_shared<Deployment>(std::move(asked), console.download_progress(), console.notes(), surveyed);
   Deployment& deployment = *shared;
   deployment.make_plan();
   if (!settings.images.empty()) {

@@ -32,7 +32,9 @@ class SpeechRunner final : public Runner {
         tokenizer_(model.tokenizer()),
         driver_(*model.plugin.table->driver, model.config, &tokenizer_),
         decoder_(module_directory()) {
-    driver_.check_options(speech_options(settings));
+    Settings usual = settings_of({.translate = settings.task == Task::translation});
+    usual.word_timestamps = settings.word_timestamps;
+    driver_.check_options(speech_options(usual));
   }
 
   void open(MediaCache& /*cache*/, const Sharing& /*sharing*/) override {
@@ -90,6 +92,7 @@ class SpeechRunner final : public Runner {
     });
     work->announced_seconds = work->request.audio->duration_seconds();
     work->queue_deadline = client.queue_deadline;
+    work->contents = work->request.audio->contents();
     work->client = &client.waiter;
     {
       const std::lock_guard lock(statistics_mutex_);
@@ -200,6 +203,11 @@ class SpeechRunner final : public Runner {
       throw Refusal(Error::Code::busy, "other transcripts hold the room that the plan has for recordings");
   }
 
+  // They go last, as it is the start of a prompt that may be cut off.
+  std::string with_hotwords(const std::string& prompt) const {
+    return prompt + (prompt.empty() || settings.hotwords.empty() ? "" : " ") + settings.hotwords;
+  }
+
   Settings settings_of(const TranscriptionRequest& request) const {
     if (request.word_timestamps && !model_.plan.capacity.alignment) {
       throw Refusal(Error::Code::invalid_request, "word timestamps need alignment heads, and this model has none");
@@ -208,7 +216,7 @@ class SpeechRunner final : public Runner {
             .generation_config = settings.generation_config,
             .seed = request.seed ? static_cast<int64_t>(*request.seed) : settings.seed,
             .language = request.language.empty() ? settings.language : request.language,
-            .prompt = request.prompt.empty() ? settings.prompt : request.prompt,
+            .prompt = with_hotwords(request.prompt.empty() ? settings.prompt : request.prompt),
             // Beams search, and cannot sample.
             .beam_size = request.temperature > 0 ? 1 : settings.beam_size,
             .temperature = request.temperature ? request.temperature : settings.temperature,
@@ -247,6 +255,9 @@ class SpeechRunner final : public Runner {
       statistics_.queue.add(seconds_between(work.arrival, Clock::now()));
     }
     work.request.options = speech_options(work.settings);
+    // A job that times words only for its subtitles has the segments that it would have without them.
+    const bool keeps_times = !model_.circumstances.is_open_ended && !settings.word_timestamps;
+    work.request.options.push_back(sdk::flag("keep_segment_times", keeps_times));
     work.request.seed = static_cast<uint64_t>(work.settings.seed.value_or(0));
     work.request.listener = std::make_unique<Reporter>(*this, work);
     const RequestId id = engine_->submit(std::move(work.request));

@@ -18,6 +18,7 @@ struct SpeechWork final : Work {
   Settings settings;
   SpeechRequest request;  // Until it is submitted.
   std::optional<double> announced_seconds;
+  audio::Contents contents;
   std::atomic<double> transcribed_seconds = 0;
 
   // The step thread's own until the end.

@@ -30,6 +30,7 @@ std::optional<Segment> Transcription::next() {
 }
 
 std::optional<double> Transcription::announced_seconds() const { return work().announced_seconds; }
+const audio::Contents& Transcription::contents() const { return work().contents; }
 double Transcription::transcribed_seconds() const { return work().transcribed_seconds; }
 const Transcription::Summary& Transcription::summary() const { return work().summary; }
 

@@ -8,6 +8,9 @@
 namespace plimsoll {
 
 struct SpeechWork;
+namespace audio {
+struct Contents;
+}
 
 // The transcript of one recording, which pauses for a slow reader.
 class Transcription final : public OpenRequest {
@@ -29,6 +32,7 @@ class Transcription final : public OpenRequest {
 
   // As the file's header has it.
   std::optional<double> announced_seconds() const;
+  const audio::Contents& contents() const;
   double transcribed_seconds() const;
   // After the end.
   const Summary& summary() const;

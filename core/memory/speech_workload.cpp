@@ -6,6 +6,7 @@
 
 #include "core/memory/serving.hpp"
 #include "core/memory/workload.hpp"
+#include "core/settings/speech_keys.hpp"
 #include "core/support/error.hpp"
 #include "preprocess/audio/audio_decoder.hpp"
 #include "preprocess/text/tokenizer.hpp"
@@ -69,6 +70,7 @@ class SpeechWorkload final : public Workload {
     }
 
     Capacity least = wanted;
+    if (gains_by_word_times()) wanted.alignment = !spec_.alignment_heads.empty();
     wanted.sliced_encoder = circumstances_.has_streams ? 1 : 0;
     least.indexed_minutes = std::min(wanted.indexed_minutes, kLeastIndexedMinutes);
     least.requests = is_bench() ? wanted.requests : 1;
@@ -119,6 +121,7 @@ class SpeechWorkload final : public Workload {
     const int64_t large_batch = batch(large_encoder_batch(circumstances_));
     const int64_t first_requests = circumstances_.is_open_ended ? std::min(wanted.requests, kUsualRequests) : 0;
     return {{Stage::context, &Capacity::context, wanted.context},
+            {Stage::context, &Capacity::alignment, wanted.alignment},
             // A GPU runs more recordings than the least step has rows.
             {Stage::context, &Capacity::step_rows, is_on_gpus ? std::min(wanted.step_rows, kDefaultStepRows) : 0},
             {Stage::context, &Capacity::requests, first_requests},
@@ -137,6 +140,10 @@ class SpeechWorkload final : public Workload {
 
   // A benchmark opens no file and writes no text.
   bool is_bench() const { return circumstances_.bench_sequences > 0; }
+  // Subtitles and live text can do without them.
+  bool gains_by_word_times() const {
+    return makes_subtitles(settings_) || (settings_.live && prices_.size() == 1 && !circumstances_.input_file_bytes);
+  }
   bool cuts() const { return spec_.takes_pieces && !circumstances_.gpus.empty(); }
   int64_t most_workers() const {
     const int64_t threads = circumstances_.threads;

@@ -56,4 +56,10 @@ std::vector<SettingKey> speech_job_keys() {
   };
 }
 
+bool makes_subtitles(const Settings& settings) {
+  return std::ranges::any_of(settings.output_formats, [](OutputFormat format) {
+    return format == OutputFormat::srt || format == OutputFormat::vtt;
+  });
+}
+
 }  // namespace plimsoll

@@ -1,1 +1,2 @@
-plimsoll_library(transcript plimsoll_checkpoint plimsoll_memory plimsoll_settings plimsoll_support Boost::json)
+plimsoll_library(transcript plimsoll_audio plimsoll_checkpoint plimsoll_memory plimsoll_settings plimsoll_support Boost::json)
+target_link_libraries(plimsoll_transcript PRIVATE PkgConfig::utf8proc)

@@ -19,27 +19,20 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string_view stem_of(std::string_view input) {
-  if (input == kStandardInput) return "stdin";
-  input = input.substr(0, input.find_last_not_of('/') + 1);
-  const std::string_view name = input.substr(input.rfind('/') + 1);
-  const size_t dot = name.rfind('.');
-  return dot == 0 ? name : name.substr(0, dot);
-}
+using Stems = std::span<const std::string>;
 
-void refuse_equal_stems(const Settings& settings) {
+void refuse_equal_stems(const Settings& settings, Stems stems) {
   const std::vector<std::string>& inputs = settings.inputs;
   std::vector<size_t> order(inputs.size());
   std::iota(order.begin(), order.end(), size_t{0});
   std::sort(order.begin(), order.end(),
-            [&](size_t a, size_t b) { return std::pair(stem_of(inputs[a]), a) < std::pair(stem_of(inputs[b]), b); });
-  const auto clash = std::adjacent_find(order.begin(), order.end(),
-                                        [&](size_t a, size_t b) { return stem_of(inputs[a]) == stem_of(inputs[b]); });
+            [&](size_t a, size_t b) { return std::tie(stems[a], a) < std::tie(stems[b], b); });
+  const auto clash =
+      std::adjacent_find(order.begin(), order.end(), [&](size_t a, size_t b) { return stems[a] == stems[b]; });
   if (clash == order.end()) return;
-  throw UsageError(
-      fmt::format("{} and {} would both be written to {}; rename one, or give each its own --output-dir",
-                  inputs[clash[0]], inputs[clash[1]],
-                  output_path(settings.output_dir, inputs[*clash], name_of(settings.output_formats[0])).string()));
+  throw UsageError(fmt::format(
+      "{} and {} would both be written to {}; rename one, or give each its own --output-dir", inputs[clash[0]],
+      inputs[clash[1]], output_path(settings.output_dir, stems[*clash], name_of(settings.output_formats[0])).string()));
 }
 
 void create_writable_folder(const std::string& folder) {
@@ -66,11 +59,12 @@ std::vector<FileAndInput> sorted_input_files(const std::vector<std::string>& inp
   return files;
 }
 
-void refuse_obstacles(const Settings& settings) {
+void refuse_obstacles(const Settings& settings, Stems stems) {
   const std::vector<FileAndInput> input_files = sorted_input_files(settings.inputs);
-  for (const std::string& input : settings.inputs) {
+  for (size_t i = 0; i < stems.size(); ++i) {
+    const std::string& input = settings.inputs[i];
     for (const OutputFormat format : settings.output_formats) {
-      const std::string path = output_path(settings.output_dir, input, name_of(format));
+      const std::string path = output_path(settings.output_dir, stems[i], name_of(format));
       struct stat file {};
       if (stat(path.c_str(), &file) != 0) {
         if (errno != ENAMETOOLONG) continue;
@@ -92,14 +86,22 @@ void refuse_obstacles(const Settings& settings) {
 
 }  // namespace
 
-fs::path output_path(const fs::path& folder, std::string_view input, std::string_view extension) {
-  return folder / fmt::format("{}.{}", stem_of(input), extension);
+std::string_view stem_of(std::string_view input) {
+  if (input == kStandardInput) return "stdin";
+  input = input.substr(0, input.find_last_not_of('/') + 1);
+  const std::string_view name = input.substr(input.rfind('/') + 1);
+  const size_t dot = name.rfind('.');
+  return dot == 0 ? name : name.substr(0, dot);
 }
 
-void prepare_output_folder(const Settings& settings) {
-  refuse_equal_stems(settings);
+fs::path output_path(const fs::path& folder, std::string_view stem, std::string_view extension) {
+  return folder / fmt::format("{}.{}", stem, extension);
+}
+
+void prepare_output_folder(const Settings& settings, Stems stems) {
+  refuse_equal_stems(settings, stems);
   create_writable_folder(settings.output_dir);
-  refuse_obstacles(settings);
+  refuse_obstacles(settings, stems);
 }
 
 }  // namespace plimsoll

@@ -18,18 +18,23 @@ namespace {
 namespace fs = std::filesystem;
 using Relation = RecordingFile::Relation;
 
-constexpr std::string_view kDamageNote = "damaged";
+// Beside a transcript that is partial, it says why.
+struct Note {
+  std::string_view extension;
+  std::string_view opening;
+};
+constexpr Note kDamageNote{"damaged", "damaged at "};
+constexpr Note kInterruptionNote{"partial", "interrupted at "};
 
 bool is_present(const fs::path& path) {
   std::error_code ignored;
   return fs::exists(fs::symlink_status(path, ignored));
 }
 
-bool is_damage_note(const fs::path& path) try {
-  constexpr std::string_view kOpening = "damaged at ";
+bool is_our_note(const fs::path& path, const Note& note) try {
   if (!is_present(path)) return false;
   const InputFile file(path);
-  return file.read(0, std::min<int64_t>(file.size_bytes(), std::ssize(kOpening))) == kOpening;
+  return file.read(0, std::min<int64_t>(file.size_bytes(), std::ssize(note.opening))) == note.opening;
 } catch (const std::runtime_error&) {
   return false;
 }
@@ -51,8 +56,8 @@ Known look_up(const ResultRecord& record, std::string_view format, const fs::pat
 
 }  // namespace
 
-ResultFiles::ResultFiles(const Settings& settings, std::string input)
-    : settings_(settings), input_(std::move(input)), recording_(input_) {}
+ResultFiles::ResultFiles(const Settings& settings, std::string input, std::string stem)
+    : settings_(settings), stem_(std::move(stem)), recording_(std::move(input)) {}
 
 std::vector<OutputFormat> ResultFiles::plan() {
   const ResultRecord record = load_record();
@@ -63,21 +68,28 @@ std::vector<OutputFormat> ResultFiles::plan() {
   return to_write;
 }
 
-void ResultFiles::publish(const std::vector<OutputFormat>& formats, const std::string& damage,
-                          double transcribed_seconds, const Writer& write) {
-  const int64_t transcribed_ms = std::llround(transcribed_seconds * 1000);
+void ResultFiles::publish(const std::vector<OutputFormat>& formats, const TranscriptSummary& summary,
+                          const Writer& write) {
+  const std::string& damage = summary.error;
+  const int64_t transcribed_ms = std::llround(summary.duration_seconds * 1000);
+  std::error_code ignored;
+  fs::create_directories(path_of("").parent_path(), ignored);
   const Descriptor lock = lock_record(record_path());
   const ResultRecord earlier = load_record();
-  const fs::path note = path_of(kDamageNote);
+  const Note& kind = summary.is_interrupted ? kInterruptionNote : kDamageNote;
+  const fs::path note = path_of(kind.extension);
 
   // All are on disk before any appears, so a full disk leaves the files of an earlier run as they were.
   std::list<AtomicFile> files;
-  if (!damage.empty() && (!is_present(note) || is_damage_note(note))) {
+  if (!damage.empty() && (!is_present(note) || is_our_note(note, kind))) {
     files.emplace_back(note).write(damage + '\n');
     files.back().sync();
   }
+  // What a pipe gave cannot be had again.
+  const bool is_optional = summary.is_interrupted && !(recording_.is_pipe() && settings_.overwrite);
   ResultRecord record;
   for (const OutputFormat format : formats) {
+    if (is_optional && !adds_to_what_is_there(format, earlier, transcribed_ms)) continue;
     if (!should_write(format, earlier, damage.empty() ? std::nullopt : std::optional(transcribed_ms))) continue;
     AtomicFile& file = files.emplace_back(path_of(name_of(format)));
     ContentDigest digest;
@@ -95,7 +107,7 @@ void ResultFiles::publish(const std::vector<OutputFormat>& formats, const std::s
   if (record.empty()) return;
 
   // The record goes first, and covers the old files too, so that a kill at any moment leaves none unknown.
-  bool leaves_partial = !damage.empty();
+  bool leaves_partial = false;
   for (const WrittenResult& result : earlier) {
     const fs::path path = path_of(result.format);
     if (!is_present(path) || look_up(earlier, result.format, path).result != &result) continue;
@@ -104,16 +116,27 @@ void ResultFiles::publish(const std::vector<OutputFormat>& formats, const std::s
   }
   write_record(record_path(), record);
   for (AtomicFile& file : files) file.publish();
-  std::error_code ignored;
-  if (!leaves_partial && is_damage_note(note)) fs::remove(note, ignored);
+  for (const Note* each : {&kDamageNote, &kInterruptionNote}) {
+    const bool is_true = damage.empty() ? leaves_partial : each == &kind;
+    if (!is_true && is_our_note(path_of(each->extension), *each)) fs::remove(path_of(each->extension), ignored);
+  }
+}
+
+bool ResultFiles::adds_to_what_is_there(OutputFormat format, const ResultRecord& record, int64_t transcribed_ms) {
+  const fs::path path = path_of(name_of(format));
+  if (!is_present(path)) return true;
+  const auto [result, is_edited] = look_up(record, name_of(format), path);
+  return result != nullptr && !is_edited && !result->is_whole && result->transcribed_ms < transcribed_ms &&
+         mismatch_with(*result).empty();
 }
 
 fs::path ResultFiles::path_of(std::string_view extension) const {
-  return output_path(settings_.output_dir, input_, extension);
+  return output_path(settings_.output_dir, stem_, extension);
 }
 
 fs::path ResultFiles::record_path() const {
-  return output_path(fs::path(settings_.output_dir) / ".plimsoll", input_, "rec");
+  const fs::path beside = path_of("rec");
+  return beside.parent_path() / ".plimsoll" / beside.filename();
 }
 
 ResultRecord ResultFiles::load_record() const try {
@@ -133,7 +156,8 @@ bool ResultFiles::should_write(OutputFormat format, const ResultRecord& record, 
     obstacle = "exists, with no record of how it was made";
   } else if (obstacle = mismatch_with(*result); obstacle.empty()) {
     const WrittenResult wanted = describe(format);
-    const bool is_as_wanted = result->language == wanted.language && (result->has_words || !wanted.has_words);
+    const bool is_as_wanted = result->language == wanted.language && result->layout == wanted.layout &&
+                              (result->has_words || !wanted.has_words);
     const bool is_done = result->is_whole && recording_.compare(result->recording) == Relation::same;
     if (settings_.skip_existing && is_done && (is_as_wanted || is_edited)) return false;
     if (is_edited) obstacle = "has been edited";
@@ -149,6 +173,7 @@ bool ResultFiles::should_write(OutputFormat format, const ResultRecord& record, 
 // Empty if it is of the same recording and task.
 std::string ResultFiles::mismatch_with(const WrittenResult& result) {
   if (result.task != describe(OutputFormat::txt).task) return "is a " + result.task;
+  if (result.track != describe(OutputFormat::txt).track) return "is of another --audio-track";
   const Fingerprint& earlier = result.recording;
   const bool is_in_same_place = !earlier.path.empty() && earlier.path == recording_.path();
   const Relation relation = recording_.compare(earlier);
@@ -160,9 +185,16 @@ std::string ResultFiles::mismatch_with(const WrittenResult& result) {
 }
 
 WrittenResult ResultFiles::describe(OutputFormat format) const {
+  std::string layout = settings_.channels == ChannelMode::separate ? "separate channels;" : "";
+  if (format == OutputFormat::srt || format == OutputFormat::vtt) {
+    layout += fmt::format("{} x {} columns, {} s", settings_.max_line_count, settings_.max_line_width,
+                          settings_.max_cue_seconds);
+  }
   return {.format = std::string(name_of(format)),
           .task = std::string(name_of(settings_.task.value_or(Task::transcription))),
           .language = settings_.language,
+          .track = settings_.audio_track ? std::to_string(*settings_.audio_track) : "",
+          .layout = layout,
           .has_words = settings_.word_timestamps && format == OutputFormat::json};
 }
 

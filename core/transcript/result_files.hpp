@@ -9,6 +9,7 @@
 #include "core/settings/settings.hpp"
 #include "core/transcript/result_record.hpp"
 #include "core/transcript/spool.hpp"
+#include "core/transcript/transcript_format.hpp"
 
 namespace plimsoll {
 
@@ -18,27 +19,28 @@ class ResultFiles {
  public:
   using Writer = std::function<void(OutputFormat, const TextSink&)>;
 
-  ResultFiles(const Settings& settings, std::string input);
+  // The stem may lead through folders.
+  ResultFiles(const Settings& settings, std::string input, std::string stem);
 
   // The formats to write, as the folder is now. The others are kept, for --skip-existing.
   std::vector<OutputFormat> plan();
   // Before the recording is transcribed, as it may change or go meanwhile.
   void note_recording() { recording_.fingerprint(); }
-  // Looks at the folder again, and writes those of `formats` that are still wanted: all of them, or none. `damage` is
-  // empty, or why the transcript is partial.
-  void publish(const std::vector<OutputFormat>& formats, const std::string& damage, double transcribed_seconds,
-               const Writer& write);
+  // Looks at the folder again, and writes those of `formats` that are still wanted: all of them, or none. A transcript
+  // that was interrupted replaces nothing but a shorter part.
+  void publish(const std::vector<OutputFormat>& formats, const TranscriptSummary& summary, const Writer& write);
 
  private:
   std::filesystem::path path_of(std::string_view extension) const;
   std::filesystem::path record_path() const;
   ResultRecord load_record() const;
   bool should_write(OutputFormat format, const ResultRecord& record, std::optional<int64_t> partial_ms);
+  bool adds_to_what_is_there(OutputFormat format, const ResultRecord& record, int64_t transcribed_ms);
   std::string mismatch_with(const WrittenResult& result);
   WrittenResult describe(OutputFormat format) const;
 
   const Settings& settings_;
-  std::string input_;
+  std::string stem_;
   RecordingFile recording_;
 };
 

@@ -28,12 +28,18 @@ std::string text_at(const json::value& object, std::string_view key) {
   return std::string(object.as_object().at(key).as_string());
 }
 
+std::string text_or_none_at(const json::value& object, std::string_view key) {
+  return object.as_object().contains(key) ? text_at(object, key) : "";
+}
+
 WrittenResult read_result(const json::value& result) {
   const json::value& recording = result.at("recording");
   return {.format = text_at(result, "format"),
           .digest = text_at(result, "digest"),
           .task = text_at(result, "task"),
           .language = text_at(result, "language"),
+          .track = text_or_none_at(result, "track"),
+          .layout = text_or_none_at(result, "layout"),
           .has_words = result.at("has_words").as_bool(),
           .is_whole = result.at("is_whole").as_bool(),
           .transcribed_ms = result.at("heard_ms").as_int64(),
@@ -50,6 +56,8 @@ json::object to_json(const WrittenResult& result) {
           {"digest", result.digest},
           {"task", result.task},
           {"language", result.language},
+          {"track", result.track},
+          {"layout", result.layout},
           {"has_words", result.has_words},
           {"is_whole", result.is_whole},
           {"heard_ms", result.transcribed_ms},

@@ -19,6 +19,8 @@ struct WrittenResult {
   std::string digest;
   std::string task;
   std::string language;  // As it was asked for.
+  std::string track;     // The same.
+  std::string layout;    // The flags for channels and cues that shaped it.
   bool has_words = false;
   bool is_whole = false;
   int64_t transcribed_ms = 0;

@@ -63,10 +63,9 @@ class SpooledText {
   void drain(const TextSink& sink);
   // Moves all of the text to disk. The caller releases the chain.
   Spool::Chain detach();
-
- private:
   void move_tail_to_disk();
 
+ private:
   Spool& spool_;
   Spool::Chain chain_;
   std::string tail_;

@@ -3,30 +3,18 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cmath>
+#include <utility>
 
 #include "core/support/plain_text.hpp"
+#include "core/transcript/timed_text.hpp"
 
 namespace plimsoll {
 namespace {
-
-constexpr double kMaxSeconds = 1e12;
-
-int64_t to_milliseconds(double seconds) {
-  return seconds > 0 ? std::llround(std::min(seconds, kMaxSeconds) * 1000) : 0;
-}
 
 std::string clock_time(int64_t milliseconds, char decimal_mark) {
   const int64_t seconds = milliseconds / 1000;
   return fmt::format("{:02}:{:02}:{:02}{}{:03}", seconds / 3600, seconds / 60 % 60, seconds % 60, decimal_mark,
                      milliseconds % 1000);
-}
-
-// Both formats require a cue to end after it starts.
-std::string cue_times(const Segment& segment, char decimal_mark) {
-  const int64_t start = to_milliseconds(segment.start_seconds);
-  const int64_t end = std::max(start + 1, to_milliseconds(segment.end_seconds));
-  return clock_time(start, decimal_mark) + " --> " + clock_time(end, decimal_mark);
 }
 
 std::string vtt_escaped(std::string_view line) {
@@ -69,6 +57,14 @@ std::string srt_escaped(std::string_view line) {
   return escaped;
 }
 
+// Spreadsheets and CSV readers take a field that starts with a quote to run to the next one.
+std::string tsv_escaped(std::string_view line) {
+  if (!line.starts_with('"')) return std::string(line);
+  std::string quoted = "\"";
+  for (const char byte : line) quoted.append(byte == '"' ? 2 : 1, byte);
+  return quoted + '"';
+}
+
 // Always with a point, for clients that tell integers from floats.
 std::string json_seconds(double seconds) {
   const int64_t milliseconds = to_milliseconds(seconds);
@@ -93,33 +89,67 @@ std::string json_words(std::span<const Word> words) {
 
 }  // namespace
 
+TranscriptStyle style_of(const Settings& settings) {
+  return {settings.word_timestamps,
+          settings.channels == ChannelMode::separate,
+          {settings.max_line_width, settings.max_line_count, to_milliseconds(settings.max_cue_seconds)}};
+}
+
 std::string TranscriptFormatter::opening(std::string_view file) const {
+  if (format_ == OutputFormat::tsv) return style_.has_channels ? "start\tend\tchannel\ttext\n" : "start\tend\ttext\n";
   if (format_ == OutputFormat::json) return fmt::format(R"({{"file":"{}","segments":[)", json_escaped(file));
   return format_ == OutputFormat::vtt ? "WEBVTT\n\n" : "";
 }
 
-TranscriptFormatter::Piece TranscriptFormatter::add(const Segment& segment) {
-  if (format_ == OutputFormat::json) return add_json(segment);
+TranscriptFormatter::Piece TranscriptFormatter::add(const Segment& segment, int channel) {
+  if (format_ == OutputFormat::json) return add_json(segment, channel);
   const std::string line = single_line(segment.text);
   if (line.empty()) return {};
-  ++segments_written_;
-  if (format_ == OutputFormat::srt) {
-    return {fmt::format("{}\n{}\n{}\n\n", segments_written_, cue_times(segment, ','), srt_escaped(line))};
+  if (format_ == OutputFormat::tsv) {
+    return {fmt::format("{}\t{}\t{}{}\n", to_milliseconds(segment.start_seconds), to_milliseconds(segment.end_seconds),
+                        style_.has_channels ? fmt::format("{}\t", channel) : "", tsv_escaped(line))};
   }
-  if (format_ == OutputFormat::vtt) return {fmt::format("{}\n{}\n\n", cue_times(segment, '.'), vtt_escaped(line))};
-  return {line + '\n'};
+  const std::string label = style_.has_channels ? fmt::format("[{}] ", channel) : "";
+  return {format_ == OutputFormat::txt ? label + line + '\n' : add_cues(segment, label)};
 }
 
-TranscriptFormatter::Piece TranscriptFormatter::add_json(const Segment& segment) {
+std::string TranscriptFormatter::add_cues(const Segment& segment, std::string_view label) {
+  std::vector<Cue> cues = split_into_cues(segment, style_.cues, label);
+  if (brief_cue_) {
+    prolong(*brief_cue_, cues.front().start_ms);
+    cues.insert(cues.begin(), *std::exchange(brief_cue_, std::nullopt));
+  }
+  if (style_.cues.milliseconds > 0 && is_too_brief(cues.back())) {
+    brief_cue_ = std::move(cues.back());
+    cues.pop_back();
+  }
+  std::string text;
+  for (const Cue& cue : cues) {
+    text += next_cue(cue);
+    ++written_;
+  }
+  return text;
+}
+
+std::string TranscriptFormatter::next_cue(const Cue& cue) const {
+  if (format_ == OutputFormat::vtt) {
+    return fmt::format("{} --> {}\n{}\n\n", clock_time(cue.start_ms, '.'), clock_time(cue.end_ms, '.'),
+                       vtt_escaped(cue.text));
+  }
+  return fmt::format("{}\n{} --> {}\n{}\n\n", written_ + 1, clock_time(cue.start_ms, ','), clock_time(cue.end_ms, ','),
+                     srt_escaped(cue.text));
+}
+
+TranscriptFormatter::Piece TranscriptFormatter::add_json(const Segment& segment, int channel) {
   std::string body = fmt::format(
       R"({}{{"id":{},"start":{},"end":{},"text":"{}","tokens":[{}],"temperature":{},"avg_logprob":{},"no_speech_prob":{})",
-      segments_written_ > 0 ? "," : "", segments_written_, json_seconds(segment.start_seconds),
-      json_seconds(segment.end_seconds), json_escaped(segment.text), json_tokens(segment.tokens),
-      json_number(segment.temperature), json_number(segment.average_logprob),
-      json_number(segment.no_speech_probability));
+      written_ > 0 ? "," : "", written_, json_seconds(segment.start_seconds), json_seconds(segment.end_seconds),
+      json_escaped(segment.text), json_tokens(segment.tokens), json_number(segment.temperature),
+      json_number(segment.average_logprob), json_number(segment.no_speech_probability));
   if (!segment.language.empty()) body += fmt::format(R"(,"language":"{}")", json_escaped(segment.language));
-  if (word_timestamps_) body += fmt::format(R"(,"words":[{}])", json_words(segment.words));
-  ++segments_written_;
+  if (style_.has_channels) body += fmt::format(R"(,"channel":{})", channel);
+  if (style_.has_words) body += fmt::format(R"(,"words":[{}])", json_words(segment.words));
+  ++written_;
 
   // Segments bring their own spaces, in the scripts that have any.
   std::string_view text = segment.text;
@@ -133,6 +163,10 @@ std::string TranscriptFormatter::before_deferred() const {
 }
 
 std::string TranscriptFormatter::closing(const TranscriptSummary& summary) const {
+  if (std::optional<Cue> last = brief_cue_) {
+    prolong(*last, to_milliseconds(summary.duration_seconds));
+    return next_cue(*last);
+  }
   if (format_ != OutputFormat::json) return "";
   std::string text = fmt::format(R"(","task":"{}","language":"{}","duration":{})", json_escaped(summary.task),
                                  json_escaped(summary.language), json_seconds(summary.duration_seconds));

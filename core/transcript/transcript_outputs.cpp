@@ -22,7 +22,8 @@ class TranscriptOutputs::Destination {
   virtual ~Destination() = default;
   virtual bool is_done(size_t input) const = 0;
   virtual void begin(size_t input) = 0;
-  virtual void add(size_t input, const Segment& segment) = 0;
+  virtual void add(size_t input, const Segment& segment, int channel) = 0;
+  virtual void set_aside(size_t /*input*/) {}
   virtual void finish(size_t input, const TranscriptSummary& summary) = 0;
   virtual void abandon(size_t input) = 0;
 };
@@ -32,8 +33,8 @@ namespace {
 // One input's transcript in one format, as far as it has not been written out.
 class Document {
  public:
-  Document(OutputFormat format, bool word_timestamps, std::string_view file, Spool& spool)
-      : format_(format), formatter_(format, word_timestamps), body_(spool), deferred_(spool) {
+  Document(OutputFormat format, const Settings& settings, std::string_view file, Spool& spool)
+      : format_(format), formatter_(format, style_of(settings)), body_(spool), deferred_(spool) {
     body_.append(formatter_.opening(file));
   }
 
@@ -42,8 +43,8 @@ class Document {
   double end_seconds() const { return end_seconds_; }
 
   // Call spill() after it.
-  void add(const Segment& segment) {
-    const TranscriptFormatter::Piece piece = formatter_.add(segment);
+  void add(const Segment& segment, int channel) {
+    const TranscriptFormatter::Piece piece = formatter_.add(segment, channel);
     body_.append(piece.body);
     deferred_.append(piece.deferred);
     has_segments_ = true;
@@ -53,6 +54,11 @@ class Document {
   void spill() {
     body_.spill();
     deferred_.spill();
+  }
+
+  void set_aside() {
+    body_.move_tail_to_disk();
+    deferred_.move_tail_to_disk();
   }
 
   void write_so_far(const TextSink& sink) { body_.drain(sink); }
@@ -83,33 +89,38 @@ Value& open_entry(std::map<size_t, Value>& open, size_t input) {
 // Files are opened only to be finished, so open inputs hold no descriptors and a kill finds almost no drafts.
 class FolderDestination final : public TranscriptOutputs::Destination {
  public:
-  explicit FolderDestination(const Settings& settings) : settings_(settings), spool_({settings.output_dir}) {
-    prepare_output_folder(settings_);
+  FolderDestination(const Settings& settings, std::vector<std::string> stems)
+      : settings_(settings), stems_(std::move(stems)), spool_({settings.output_dir}) {
+    stems_.resize(settings.inputs.size());
+    for (size_t i = 0; i < stems_.size(); ++i) {
+      if (stems_[i].empty()) stems_[i] = stem_of(settings.inputs[i]);
+    }
+    prepare_output_folder(settings_, stems_);
   }
 
   bool is_done(size_t input) const override {
-    return ResultFiles(settings_, settings_.inputs.at(input)).plan().empty();
+    return ResultFiles(settings_, settings_.inputs.at(input), stems_[input]).plan().empty();
   }
 
   void begin(size_t input) override {
     PLIMSOLL_CHECK(!open_.contains(input));
     const std::string& name = settings_.inputs.at(input);
-    Open open{ResultFiles(settings_, name)};
+    Open open{ResultFiles(settings_, name, stems_[input])};
     open.formats = open.files.plan();
     open.files.note_recording();
     for (const OutputFormat format : open.formats) {
-      open.documents.emplace_back(format, settings_.word_timestamps, name, spool_);
+      open.documents.emplace_back(format, settings_, name, spool_);
     }
     open_.emplace(input, std::move(open));
   }
 
-  void add(size_t input, const Segment& segment) override {
+  void add(size_t input, const Segment& segment, int channel) override {
     for (Document& document : open_entry(open_, input).documents) {
-      document.add(segment);
+      document.add(segment, channel);
       try {
         document.spill();
       } catch (const std::system_error& error) {
-        const std::string path = output_path(settings_.output_dir, settings_.inputs[input], name_of(document.format()));
+        const std::string path = output_path(settings_.output_dir, stems_[input], name_of(document.format()));
         throw std::system_error(error.code(), "cannot write " + path);
       }
     }
@@ -118,10 +129,13 @@ class FolderDestination final : public TranscriptOutputs::Destination {
   void finish(size_t input, const TranscriptSummary& summary) override {
     Open open = std::move(open_entry(open_, input));
     open_.erase(input);
-    open.files.publish(open.formats, summary.error, summary.duration_seconds,
-                       [&](OutputFormat format, const TextSink& sink) {
-                         std::ranges::find(open.documents, format, &Document::format)->write_to_end(summary, sink);
-                       });
+    open.files.publish(open.formats, summary, [&](OutputFormat format, const TextSink& sink) {
+      std::ranges::find(open.documents, format, &Document::format)->write_to_end(summary, sink);
+    });
+  }
+
+  void set_aside(size_t input) override {
+    for (Document& document : open_entry(open_, input).documents) document.set_aside();
   }
 
   void abandon(size_t input) override { open_.erase(input); }
@@ -134,6 +148,7 @@ class FolderDestination final : public TranscriptOutputs::Destination {
   };
 
   Settings settings_;
+  std::vector<std::string> stems_;
   Spool spool_;
   std::map<size_t, Open> open_;
 };
@@ -149,12 +164,12 @@ class StandardOutputDestination final : public TranscriptOutputs::Destination {
 
   void begin(size_t input) override {
     PLIMSOLL_CHECK(slots_.at(input).stage == Stage::unfinished && !open_.contains(input));
-    open_.try_emplace(input, settings_.output_formats[0], settings_.word_timestamps, settings_.inputs[input], spool_);
+    open_.try_emplace(input, settings_.output_formats[0], settings_, settings_.inputs[input], spool_);
   }
 
-  void add(size_t input, const Segment& segment) override {
+  void add(size_t input, const Segment& segment, int channel) override {
     Document& document = open_entry(open_, input);
-    document.add(segment);
+    document.add(segment, channel);
     print_what_is_due();
     document.spill();
   }
@@ -223,7 +238,8 @@ class StandardOutputDestination final : public TranscriptOutputs::Destination {
     if (slots_.size() == 1 || settings_.output_formats[0] == OutputFormat::json || last_headed_ == due_) return;
     const std::string& input = settings_.inputs[due_];
     // Subtitles end in a blank line of their own.
-    const bool needs_gap = last_headed_ && settings_.output_formats[0] == OutputFormat::txt;
+    const OutputFormat format = settings_.output_formats[0];
+    const bool needs_gap = last_headed_ && (format == OutputFormat::txt || format == OutputFormat::tsv);
     print(fmt::format("{}==> {} <==\n", needs_gap ? "\n" : "",
                       input == kStandardInput ? "standard input" : single_line(input)));
     last_headed_ = due_;
@@ -239,11 +255,11 @@ class StandardOutputDestination final : public TranscriptOutputs::Destination {
 
 }  // namespace
 
-TranscriptOutputs::TranscriptOutputs(const Settings& settings) {
+TranscriptOutputs::TranscriptOutputs(const Settings& settings, std::vector<std::string> stems) {
   if (settings.output_dir.empty()) {
     destination_ = std::make_unique<StandardOutputDestination>(settings);
   } else {
-    destination_ = std::make_unique<FolderDestination>(settings);
+    destination_ = std::make_unique<FolderDestination>(settings, std::move(stems));
   }
 }
 
@@ -251,7 +267,10 @@ TranscriptOutputs::~TranscriptOutputs() = default;
 
 bool TranscriptOutputs::is_done(size_t input) const { return destination_->is_done(input); }
 void TranscriptOutputs::begin(size_t input) { destination_->begin(input); }
-void TranscriptOutputs::add(size_t input, const Segment& segment) { destination_->add(input, segment); }
+void TranscriptOutputs::add(size_t input, const Segment& segment, int channel) {
+  destination_->add(input, segment, channel);
+}
+void TranscriptOutputs::set_aside(size_t input) { destination_->set_aside(input); }
 void TranscriptOutputs::finish(size_t input, const TranscriptSummary& summary) { destination_->finish(input, summary); }
 void TranscriptOutputs::abandon(size_t input) { destination_->abandon(input); }
 

@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <string>
+#include <vector>
 
 #include <plimsoll/transcription.hpp>
 #include "core/settings/settings.hpp"
@@ -24,7 +26,8 @@ class TranscriptOutputs {
 
   // Creates the output folder and checks that it is writable. Throws UsageError if it is not, if two inputs would
   // write the same file, or if an output would replace an input.
-  explicit TranscriptOutputs(const Settings& settings);
+  // An input with no stem in `stems`, or an empty one, has that of its name.
+  explicit TranscriptOutputs(const Settings& settings, std::vector<std::string> stems = {});
   TranscriptOutputs(const TranscriptOutputs&) = delete;
   TranscriptOutputs& operator=(const TranscriptOutputs&) = delete;
   ~TranscriptOutputs();
@@ -34,7 +37,9 @@ class TranscriptOutputs {
   bool is_done(size_t input) const;
 
   void begin(size_t input);
-  void add(size_t input, const Segment& segment);
+  void add(size_t input, const Segment& segment, int channel = 0);
+  // It has all its segments, and will wait a while for `finish`. They are moved to the disk.
+  void set_aside(size_t input);
   void finish(size_t input, const TranscriptSummary& summary);
   // The input failed or was skipped. It need not have begun. No file is written; standard output keeps its segments.
   void abandon(size_t input);

@@ -61,6 +61,7 @@ Transcriber::Transcriber(const Shared& shared, const sdk::Attributes& options)
       first_temperature_(static_cast<float>(options.real("temperature"))),
       falls_back_(options.flag("temperature_fallback")),
       times_words_(options.flag("word_timestamps")),
+      keeps_segment_times_(options.flag("keep_segment_times")),
       language_is_given_(!shared.multilingual) {
   if (task_token_ == special_.translate && !shared.multilingual) {
     throw std::runtime_error("this model knows only English, so it cannot translate");
@@ -371,6 +372,8 @@ sdk::Action Transcriber::emit_or_move_on() {
         task_token_ != special_.translate && is_written_without_spaces(code_of(language_token_));
     segment_.words = words_.data();
     segment_.word_count = split_words(shared_.vocabulary, aligned, without_spaces, words_);
+  }
+  if (times_words_ && !keeps_segment_times_) {
     segment_.start_seconds = words_.front().start_seconds;
     segment_.end_seconds = words_[segment_.word_count - 1].end_seconds;
   }

@@ -26,7 +26,7 @@ namespace plimsoll::whisper {
 // If it is not, the window is read again, up to a pause.
 //
 // Options: task, language, prompt, beam_size, temperature, temperature_fallback, word_timestamps,
-// language_so_far, detect_language, ignore_generation_config.
+// keep_segment_times, language_so_far, detect_language, ignore_generation_config.
 class Transcriber {
  public:
   struct Shared {
@@ -90,6 +90,7 @@ class Transcriber {
   float first_temperature_;
   bool falls_back_;
   bool times_words_;
+  bool keeps_segment_times_;
   std::array<int32_t, kMaxContext / 2> context_;  // The user's prompt, after <|startofprev|>.
   int32_t context_length_ = 0;
   bool language_is_given_;

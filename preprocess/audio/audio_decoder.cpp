@@ -19,19 +19,20 @@ std::unique_ptr<AudioSource> AudioDecoder::open(AudioInput& input, int sample_ra
     throw std::runtime_error(fmt::format("cannot be resampled to {} Hz, only to between {} and {} Hz", sample_rate,
                                          kMinOutputRate, kMaxOutputRate));
   }
-  std::unique_ptr<InputBytes> bytes = input.take_bytes();
+  std::shared_ptr<InputBytes> bytes = input.take_bytes();
   const Survey survey = survey_input(*bytes);
   if (survey.heap_bytes + bytes->kept_bytes() > input.price_bytes()) {
     throw std::runtime_error("has changed since its memory was planned");
   }
   bytes->start_streaming();
-  return module_->open(std::move(bytes), survey, sample_rate);
+  std::unique_ptr<AudioSource> source = module_->open(std::move(bytes), survey, sample_rate, input.selection);
+  return input.wrap_source ? input.wrap_source(std::move(source)) : std::move(source);
 }
 
 std::unique_ptr<AudioSource> AudioDecoder::open_worst_case(int sample_rate) const {
-  std::unique_ptr<InputBytes> bytes = worst_case_recording();
+  std::shared_ptr<InputBytes> bytes = worst_case_recording();
   const Survey survey = survey_input(*bytes);
-  return module_->open(std::move(bytes), survey, sample_rate);
+  return module_->open(std::move(bytes), survey, sample_rate, {});
 }
 
 }  // namespace plimsoll::audio

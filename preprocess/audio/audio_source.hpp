@@ -5,8 +5,26 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
+#include <vector>
 
 namespace plimsoll::audio {
+
+// Why a silent video cannot be opened.
+inline constexpr std::string_view kNoAudioTrack = "has no audio track";
+
+// Which of a file's sound is read. Both count from 0.
+struct Selection {
+  std::optional<int> track;    // Or else the default one.
+  std::optional<int> channel;  // Or else their mix.
+};
+
+// What a file has, as far as its start shows.
+struct Contents {
+  std::vector<std::string> track_languages;  // Empty where a track names none.
+  int track = 0;                             // The one that is read,
+  int channels = 1;                          // and its channels.
+};
 
 // One recording as mono samples at a fixed rate, read once from start to end. For one thread at a time.
 class AudioSource {
@@ -25,6 +43,7 @@ class AudioSource {
     return read(samples);
   }
 
+  virtual Contents contents() const { return {}; }
   // What the header says, or an estimate that improves as reading goes on. Use it for progress only.
   virtual std::optional<double> duration_seconds() const = 0;
 

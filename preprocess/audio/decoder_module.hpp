@@ -11,8 +11,8 @@ namespace plimsoll::audio {
 // What ffmpeg.so offers. It is built and installed with the program, so the boundary is plain C++.
 class DecoderModule {
  public:
-  virtual std::unique_ptr<AudioSource> open(std::unique_ptr<InputBytes> bytes, const Survey& survey,
-                                            int sample_rate) const = 0;
+  virtual std::unique_ptr<AudioSource> open(std::shared_ptr<InputBytes> bytes, const Survey& survey, int sample_rate,
+                                            const Selection& selection) const = 0;
 
  protected:
   ~DecoderModule() = default;

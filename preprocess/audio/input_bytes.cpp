@@ -3,12 +3,14 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <poll.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cerrno>
 #include <stdexcept>
 #include <system_error>
@@ -25,6 +27,9 @@ constexpr int64_t kMaxSpoolBytes = int64_t{16} << 30;
 // Enough for the headers of most streams, which then need no temporary folder.
 constexpr int64_t kHeadBytes = int64_t{128} << 10;
 constexpr size_t kCopyBytes = size_t{32} << 10;
+constexpr int kEndCheckMs = 100;
+
+std::atomic<bool> pipes_have_ended = false;
 
 [[noreturn]] void throw_errno(const std::string& action) {
   throw std::system_error(errno, std::generic_category(), action);
@@ -146,7 +151,24 @@ class PipeBytes final : public InputBytes {
   void start_streaming() override { is_streaming_ = true; }
   int64_t kept_bytes() const override { return kept_.memory_bytes(); }
 
+  int64_t ready_bytes(int64_t offset) const override {
+    int in_pipe = 0;
+    if (has_ended_ || ioctl(pipe_.get(), FIONREAD, &in_pipe) != 0) return INT64_MAX;
+    return position_ - offset + in_pipe;
+  }
+  void on_empty(const std::function<void()>& call) override { on_empty_ = call; }
+
  private:
+  // False if the pipes have been ended. Whoever made this one may have left it non-blocking.
+  bool await_bytes() {
+    pollfd readable{.fd = pipe_.get(), .events = POLLIN};
+    if (poll(&readable, 1, 0) > 0) return !pipes_have_ended;
+    if (on_empty_) on_empty_();
+    while (!pipes_have_ended && poll(&readable, 1, kEndCheckMs) <= 0) {
+    }
+    return !pipes_have_ended;
+  }
+
   void keep_until(int64_t end) {
     std::array<char, kCopyBytes> buffer;
     while (!has_ended_ && position_ < end) {
@@ -158,14 +180,11 @@ class PipeBytes final : public InputBytes {
   size_t read_pipe(std::span<char> buffer) {
     size_t done = 0;
     while (done < buffer.size() && !has_ended_) {
-      const ssize_t count = read(pipe_.get(), &buffer[done], buffer.size() - done);
+      const ssize_t count = await_bytes() ? read(pipe_.get(), &buffer[done], buffer.size() - done) : 0;
       if (count >= 0) {
         done += count;
         has_ended_ = count == 0;
-      } else if (errno == EAGAIN) {  // Whoever made the pipe may have left it non-blocking.
-        pollfd readable{.fd = pipe_.get(), .events = POLLIN};
-        poll(&readable, 1, -1);
-      } else if (errno != EINTR) {
+      } else if (errno != EAGAIN && errno != EINTR) {
         throw_errno("cannot be read");
       }
     }
@@ -175,6 +194,7 @@ class PipeBytes final : public InputBytes {
 
   Descriptor pipe_;
   KeptBytes kept_;
+  std::function<void()> on_empty_;
   int64_t position_ = 0;
   bool has_ended_ = false;
   bool is_seekable_ = false;
@@ -197,5 +217,7 @@ std::unique_ptr<InputBytes> open_input_bytes(const std::string& path, int64_t ma
   if (isatty(input.get()) != 0) throw std::runtime_error("is a terminal, not a recording");
   return std::make_unique<PipeBytes>(std::move(input), max_kept_bytes);
 }
+
+void end_pipes() { pipes_have_ended = true; }
 
 }  // namespace plimsoll::audio

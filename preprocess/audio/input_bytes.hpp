@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -25,11 +26,19 @@ class InputBytes {
   // The memory, tmpfs included, that holds what is kept.
   virtual int64_t kept_bytes() const { return 0; }
 
+  // How much can be read from there without a wait.
+  virtual int64_t ready_bytes(int64_t /*offset*/) const { return INT64_MAX; }
+  // A pipe calls it each time before it waits.
+  virtual void on_empty(const std::function<void()>& /*call*/) {}
+
   // Whether opening the same path again gives the same bytes.
   virtual bool can_reopen() const { return false; }
 };
 
 // "-" is standard input. A spool on tmpfs is refused past `max_kept_bytes`.
 std::unique_ptr<InputBytes> open_input_bytes(const std::string& path, int64_t max_kept_bytes = INT64_MAX);
+
+// From now on, every pipe of the process is at its end. Safe in a signal handler.
+void end_pipes();
 
 }  // namespace plimsoll::audio

@@ -37,7 +37,7 @@ def test_each_format_is_written_and_skip_existing_leaves_it(engine, small_model,
     out = tmp_path / "out"
     flags = [*QUICK, "--output-dir", out, "--output-format", "all", "--skip-existing"]
     assert engine.transcribe(small_model, tune, *flags).out == ""
-    assert sorted(os.listdir(out)) == [".plimsoll", "tune.json", "tune.srt", "tune.txt", "tune.vtt"]
+    assert sorted(os.listdir(out)) == [".plimsoll", "tune.json", "tune.srt", "tune.tsv", "tune.txt", "tune.vtt"]
     text = (out / "tune.txt").read_text()
     (out / "tune.txt").write_text("edited")
     assert "skipping 1 of 2" in engine.transcribe(small_model, tune, other, *flags).err

@@ -10,6 +10,7 @@ import jiwer
 import numpy as np
 import pytest
 import sounds
+import subtitles
 from whisper_normalizer.english import EnglishTextNormalizer
 
 normalize = EnglishTextNormalizer()
@@ -134,7 +135,8 @@ def test_each_number_of_a_long_count_appears_once_in_every_format(engine, reques
     words = [word for segment in document["segments"] for word in segment["words"]]
     texts = [document["text"], "".join(word["word"] for word in words), (tmp_path / "count.txt").read_text()]
     texts += [
-        " ".join(re.findall(r"-->.*\n(.*)", (tmp_path / cues).read_text())) for cues in ("count.srt", "count.vtt")
+        " ".join(cue.text for cue in subtitles.read((tmp_path / f"count.{kind}").read_text()))
+        for kind in ("srt", "vtt")
     ]
     for text in texts:
         assert re.findall(r"\d+", text) == [str(number) for number in range(1, last + 1)]

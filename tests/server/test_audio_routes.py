@@ -64,6 +64,8 @@ def test_subtitles_are_the_commands(speech_server, tune, written, kind, media_ty
     )
     assert reply.headers["content-type"] == f"{media_type}; charset=utf-8"
     assert reply.parse() == written(kind) and reply.parse().count("-->") > 1
+    *deltas, done = transcribe(speech_server, tune, response_format=kind, stream=True)
+    assert "".join(event.delta for event in deltas) == done.text == written(kind) and len(deltas) > 1
 
 
 def test_every_format_has_the_commands_text(speech_server, tune, written):
@@ -191,7 +193,7 @@ def test_damage_is_reported_with_its_time(speech_server, short):
         ({"response_format": "diarized_json"}, "response_format"),
         ({"timestamp_granularities[]": "word"}, "timestamp_granularities"),
         ({"timestamp_granularities[]": "letter"}, "timestamp_granularities"),
-        ({"stream": "true", "response_format": "srt"}, "stream"),
+        ({"stream": "true", "response_format": "verbose_json"}, "stream"),
         ({"stream": "perhaps"}, "stream"),
         ({"temperature": "nan"}, "temperature"),
         ({"temperature": "2.5"}, "temperature"),

@@ -1,5 +1,6 @@
 """Recordings for tests: made here, and read or written as 16 kHz mono floats."""
 
+import struct
 import subprocess
 import wave
 from pathlib import Path
@@ -9,6 +10,10 @@ import numpy as np
 
 RATE = 16_000
 Samples = Any  # A one-dimensional array of floats.
+# Of a WAV stream whose length is not known, as arecord writes it.
+RECORDERS_HEADER = struct.pack(
+    "<4sI8sI2H2I2H4sI", b"RIFF", 2**31 + 36, b"WAVEfmt ", 16, 1, 1, RATE, 2 * RATE, 2, 16, b"data", 2**31
+)
 
 
 def read(path: Path) -> Samples:

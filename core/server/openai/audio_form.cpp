@@ -154,8 +154,8 @@ void check_together(const AudioForm& form) {
   if (form.recording.word_timestamps && form.format != AudioFormat::verbose_json) {
     refuse("timestamp_granularities", "word needs the response_format verbose_json");
   }
-  if (form.is_streamed && form.format != AudioFormat::json && form.format != AudioFormat::text) {
-    refuse("stream", "it needs the response_format json or text");
+  if (form.is_streamed && form.format == AudioFormat::verbose_json) {
+    refuse("stream", "it needs the response_format json, text, srt or vtt");
   }
 }
 
@@ -187,6 +187,7 @@ AudioForm read_audio_form(const Context& context, Task task, MultipartReader par
   if (!has_file) refuse("file", "it is missing");
   if (upload.file_bytes() == 0) refuse("file", "it has zero bytes");
   check_together(form);
+  if (is_subtitles(form.format)) form.recording.word_timestamps = form.model->times_words();
   form.recording.path = upload.file_path();
   return form;
 }

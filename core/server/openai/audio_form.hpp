@@ -9,6 +9,8 @@ namespace plimsoll::openai {
 
 enum class AudioFormat : uint8_t { json, text, srt, vtt, verbose_json };
 
+inline bool is_subtitles(AudioFormat format) { return format == AudioFormat::srt || format == AudioFormat::vtt; }
+
 // What a transcription or a translation asks for.
 struct AudioForm {
   ServedModel* model = nullptr;

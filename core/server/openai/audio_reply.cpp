@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "core/support/plain_text.hpp"
 
@@ -31,8 +32,6 @@ float compression_ratio(std::string_view text) {
   return static_cast<float>(text.size()) / std::ceil(static_cast<float>(bits) / 8);
 }
 
-bool is_subtitles(AudioFormat format) { return format == AudioFormat::srt || format == AudioFormat::vtt; }
-
 std::string_view content_type_of(AudioFormat format) {
   return format == AudioFormat::vtt ? "text/vtt; charset=utf-8" : "text/plain; charset=utf-8";
 }
@@ -45,7 +44,8 @@ AudioReply::AudioReply(const AudioForm& form, Upload& upload, http::Exchange& ex
       exchange_(exchange),
       json_(exchange),
       head_("transcribe-", *form.model),
-      subtitles_(form.format == AudioFormat::srt ? OutputFormat::srt : OutputFormat::vtt, false),
+      subtitles_(form.format == AudioFormat::srt ? OutputFormat::srt : OutputFormat::vtt,
+                 style_of(form.model->settings)),
       text_(upload.transcript_spool()),
       segments_(upload.transcript_spool()),
       words_(upload.transcript_spool()) {
@@ -53,14 +53,21 @@ AudioReply::AudioReply(const AudioForm& form, Upload& upload, http::Exchange& ex
 }
 
 void AudioReply::add(const Segment& segment) {
-  if (is_subtitles(form_.format)) return upload_.append_to_transcript(text_, subtitles_.add(segment).body);
-  const std::string text = next_text(segment);
-  const bool is_plain = form_.format == AudioFormat::text && !form_.is_streamed;
-  upload_.append_to_transcript(text_, is_plain ? text : json_escaped(text));
+  if (is_subtitles(form_.format)) return add_cues(subtitles_.add(segment).body);
+  add_text(next_text(segment));
   if (form_.format == AudioFormat::verbose_json) {
     add_details(segment);
     add_words(segment);
   }
+}
+
+void AudioReply::add_cues(const std::string& cues) {
+  add_text(std::exchange(has_text_, true) ? cues : subtitles_.opening("") + cues);
+}
+
+void AudioReply::add_text(std::string_view text) {
+  const bool is_plain = (form_.format == AudioFormat::text || is_subtitles(form_.format)) && !form_.is_streamed;
+  upload_.append_to_transcript(text_, is_plain ? std::string(text) : json_escaped(text));
   if (form_.is_streamed && !text.empty()) {
     write_event(text, Finish::not_yet);
     exchange_.flush();
@@ -68,6 +75,7 @@ void AudioReply::add(const Segment& segment) {
 }
 
 void AudioReply::finish(const Transcription::Summary& summary) {
+  if (is_subtitles(form_.format)) add_cues(subtitles_.closing({.duration_seconds = summary.duration_seconds}));
   if (form_.is_streamed) {
     write_event("", Finish::stop);
     end_stream(json_);
@@ -75,9 +83,8 @@ void AudioReply::finish(const Transcription::Summary& summary) {
     finish_json(summary);
   } else {
     exchange_.begin(200, content_type_of(form_.format));
-    if (is_subtitles(form_.format)) exchange_.write(subtitles_.opening(""));
     send(text_);
-    if (has_text_) exchange_.write("\n");
+    if (has_text_ && !is_subtitles(form_.format)) exchange_.write("\n");
   }
 }
 

@@ -20,6 +20,8 @@ class AudioReply {
   void finish(const Transcription::Summary& summary);
 
  private:
+  void add_cues(const std::string& cues);
+  void add_text(std::string_view text);
   std::string next_text(const Segment& segment);
   void add_details(const Segment& segment);
   void add_words(const Segment& segment);

@@ -10,10 +10,12 @@ namespace plimsoll::audio {
 namespace {
 
 constexpr int kBufferBytes = 32 << 10;
+// Demuxers of bare frames take so much at a time, so their packets are the same however the bytes arrive.
+constexpr int64_t kLeastReadBytes = 1 << 10;
 
 }  // namespace
 
-ByteStream::ByteStream(std::unique_ptr<InputBytes> bytes, const Survey& survey)
+ByteStream::ByteStream(std::shared_ptr<InputBytes> bytes, const Survey& survey)
     : bytes_(std::move(bytes)),
       start_(survey.start),
       declared_end_(survey.has_unchecked_size ? survey.promised_bytes : INT64_MAX) {
@@ -42,6 +44,11 @@ void ByteStream::pause_after(int64_t bytes) {
 int ByteStream::read(uint8_t* buffer, int capacity) noexcept {
   int64_t wanted = std::min<int64_t>(capacity, size_.value_or(INT64_MAX) - offset_);
   if (offset_ < declared_end_) wanted = std::min(wanted, declared_end_ - offset_);
+  // A microphone takes seconds to fill the buffer.
+  if (offset_ != declared_end_) {
+    wanted = std::min(wanted,
+                      std::max<int64_t>(bytes_->ready_bytes(start_ + offset_) / kLeastReadBytes, 1) * kLeastReadBytes);
+  }
   if (wanted <= 0 || !failure_.empty()) return AVERROR_EOF;
   is_paused_ = offset_ >= pause_offset_;
   if (is_paused_) return AVERROR_EOF;

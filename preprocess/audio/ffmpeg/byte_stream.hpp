@@ -14,7 +14,7 @@ namespace plimsoll::audio {
 // The surveyed range of an input as an AVIOContext: the only bytes that FFmpeg can reach.
 class ByteStream {
  public:
-  ByteStream(std::unique_ptr<InputBytes> bytes, const Survey& survey);
+  ByteStream(std::shared_ptr<InputBytes> bytes, const Survey& survey);
   ByteStream(const ByteStream&) = delete;
   ByteStream& operator=(const ByteStream&) = delete;
 
@@ -33,7 +33,7 @@ class ByteStream {
   int read(uint8_t* buffer, int capacity) noexcept;
   int64_t seek(int64_t offset, int whence) noexcept;
 
-  std::unique_ptr<InputBytes> bytes_;
+  std::shared_ptr<InputBytes> bytes_;
   int64_t start_;
   std::optional<int64_t> size_;
   int64_t offset_ = 0;

@@ -98,9 +98,10 @@ void correct_parameters(AVCodecParameters& parameters, bool is_big_endian_wav) {
 
 }  // namespace
 
-Demuxer::Demuxer(ByteStream& bytes, const Survey& survey)
+Demuxer::Demuxer(ByteStream& bytes, const Survey& survey, std::optional<int> track)
     : bytes_(bytes),
       survey_(survey),
+      track_(track),
       format_(&find_format(bytes, survey)),
       context_(open_context(bytes, *format_, survey)) {
   choose_stream();
@@ -109,7 +110,12 @@ Demuxer::Demuxer(ByteStream& bytes, const Survey& survey)
 // Runs after every read, which may add streams or rewrite their parameters.
 void Demuxer::choose_stream() {
   const std::span<AVStream*> streams = streams_of(*context_);
-  if (stream_ == nullptr) {
+  if (stream_ == nullptr && track_) {
+    int track = 0;
+    for (AVStream* stream : streams) {
+      if (is_audio(stream) && track++ == *track_) stream_ = stream;
+    }
+  } else if (stream_ == nullptr) {
     const auto best = std::max_element(streams.begin(), streams.end(),
                                        [](auto* a, auto* b) { return preference(a) < preference(b); });
     if (best != streams.end() && is_audio(*best)) stream_ = *best;
@@ -149,6 +155,19 @@ int Demuxer::read(AVPacket& packet) {
     }
   }
   return AVERROR_EOF;
+}
+
+Contents Demuxer::tracks() const {
+  constexpr size_t kMaxLanguageBytes = 16;
+  Contents contents;
+  for (const AVStream* each : streams_of(*context_)) {
+    if (!is_audio(each)) continue;
+    if (each == stream_) contents.track = static_cast<int>(contents.track_languages.size());
+    const AVDictionaryEntry* tag = av_dict_get(each->metadata, "language", nullptr, 0);
+    const std::string_view language = tag != nullptr ? tag->value : "";
+    contents.track_languages.emplace_back(language == "und" ? "" : language.substr(0, kMaxLanguageBytes));
+  }
+  return contents;
 }
 
 std::optional<double> Demuxer::duration_seconds() const {

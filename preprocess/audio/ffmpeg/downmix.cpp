@@ -31,6 +31,11 @@ float amplitude(Sample sample) {
 }  // namespace
 
 void Downmix::choose_gains(const AVFrame& frame) {
+  if (only_channel_) {
+    for (int channel = 0; channel < std::ssize(gains_); ++channel)
+      gains_[channel] = {channel == *only_channel_ ? 1.0F : 0};
+    return;
+  }
   const int centre = av_channel_layout_index_from_channel(&frame.ch_layout, AV_CHAN_FRONT_CENTER);
   const auto weight = [&](int channel) {
     return (channel == centre ? kCentreWeight : 1) * (balance_ && balance_->is_inverted(channel) ? kInvertedWeight : 1);
@@ -87,7 +92,7 @@ void Downmix::mix_as(const AVFrame& frame, int first, std::span<float> mono, std
 void Downmix::mix(const AVFrame& frame, int first, std::span<float> mono, std::span<float> side) {
   if (const int channels = frame.ch_layout.nb_channels; channels != std::ssize(gains_)) {
     balance_.reset();
-    if (channels > 1) balance_.emplace(channels);
+    if (channels > 1 && mixes_all()) balance_.emplace(channels);
     gains_.resize(channels);
     observed_.resize(channels);
     choose_gains(frame);

@@ -44,11 +44,11 @@ bool starts_with_tag(const AVPacket& packet) {
 
 }  // namespace
 
-FrameReader::FrameReader(std::unique_ptr<InputBytes> bytes, const Survey& survey)
+FrameReader::FrameReader(std::shared_ptr<InputBytes> bytes, const Survey& survey, std::optional<int> track)
     : survey_(survey),
       cap_(survey.heap_bytes),
       bytes_(std::move(bytes), survey),
-      demuxer_(bytes_, survey),
+      demuxer_(bytes_, survey, track),
       timeline_(demuxer_.format(), bytes_.position()) {}
 
 bool FrameReader::advance() {
@@ -88,7 +88,11 @@ bool FrameReader::read_packet() {
 
 void FrameReader::send_packet() {
   is_draining_ = !read_packet();
-  if (demuxer_.stream() == nullptr) throw std::runtime_error("has no audio track");
+  if (demuxer_.stream() == nullptr) {
+    const size_t tracks = demuxer_.tracks().track_languages.size();
+    if (tracks == 0) throw std::runtime_error(std::string(kNoAudioTrack));
+    throw std::runtime_error(fmt::format("has no such audio track: they count from 0, and its last is {}", tracks - 1));
+  }
   // Opened late, as a demuxer may learn the codec from the first packet.
   if (!codec_) open_codec();
   if (is_draining_) {

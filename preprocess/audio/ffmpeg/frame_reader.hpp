@@ -14,7 +14,7 @@ namespace plimsoll::audio {
 // Decodes an input frame by frame, going on past whatever cannot be decoded.
 class FrameReader {
  public:
-  FrameReader(std::unique_ptr<InputBytes> bytes, const Survey& survey);
+  FrameReader(std::shared_ptr<InputBytes> bytes, const Survey& survey, std::optional<int> track);
 
   // Returns false at the end. Throws std::runtime_error if there is no audio track, or one that is not supported.
   bool advance();
@@ -24,6 +24,7 @@ class FrameReader {
   bool is_aac() const { return codec_->codec_id == AV_CODEC_ID_AAC || codec_->codec_id == AV_CODEC_ID_AAC_LATM; }
 
   std::optional<double> duration_seconds() const;
+  const Demuxer& demuxer() const { return demuxer_; }
   Timeline& timeline() { return timeline_; }
   const Timeline& timeline() const { return timeline_; }
 

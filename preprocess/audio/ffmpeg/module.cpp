@@ -18,8 +18,8 @@ namespace {
 class FfmpegSource final : public AudioSource {
  public:
   // Decodes the first frame, so that an input with no usable audio is an error and not an empty recording.
-  FfmpegSource(std::unique_ptr<InputBytes> bytes, const Survey& survey, int sample_rate)
-      : frames_(std::move(bytes), survey), sample_rate_(sample_rate) {
+  FfmpegSource(std::shared_ptr<InputBytes> bytes, const Survey& survey, int sample_rate, const Selection& selection)
+      : frames_(std::move(bytes), survey, selection.track), sample_rate_(sample_rate), downmix_(selection.channel) {
     next_frame();
     if (has_ended_ && !damage().empty()) throw std::runtime_error("has no audio that can be decoded; " + damage());
   }
@@ -29,6 +29,7 @@ class FfmpegSource final : public AudioSource {
   // The decoder of AAC in more channels leaves no room in the price for the buffers of a second voice.
   bool has_sides() const override {
     const int channels = frames_.frame().ch_layout.nb_channels;
+    if (!downmix_.mixes_all()) return false;
     return channels == 2 || (channels > 2 && !frames_.is_aac());
   }
 
@@ -48,6 +49,11 @@ class FfmpegSource final : public AudioSource {
     return done;
   }
 
+  Contents contents() const override {
+    Contents contents = frames_.demuxer().tracks();
+    contents.channels = std::max(1, frames_.frame().ch_layout.nb_channels);
+    return contents;
+  }
   std::optional<double> duration_seconds() const override { return frames_.duration_seconds(); }
   std::string damage() const override { return frames_.timeline().damage(); }
 
@@ -128,9 +134,9 @@ class FfmpegModule final : public DecoderModule {
  public:
   FfmpegModule() { ffmpeg::silence_log(); }
 
-  std::unique_ptr<AudioSource> open(std::unique_ptr<InputBytes> bytes, const Survey& survey,
-                                    int sample_rate) const override {
-    return std::make_unique<FfmpegSource>(std::move(bytes), survey, sample_rate);
+  std::unique_ptr<AudioSource> open(std::shared_ptr<InputBytes> bytes, const Survey& survey, int sample_rate,
+                                    const Selection& selection) const override {
+    return std::make_unique<FfmpegSource>(std::move(bytes), survey, sample_rate, selection);
   }
 };
 

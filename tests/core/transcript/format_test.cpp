@@ -12,7 +12,7 @@ namespace {
 
 std::string format(OutputFormat kind, const std::vector<Segment>& segments, bool words = false,
                    const char* error = "") {
-  TranscriptFormatter formatter(kind, words);
+  TranscriptFormatter formatter(kind, {.has_words = words});
   std::string text = formatter.opening("a.wav");
   std::string deferred;
   for (const Segment& segment : segments) {
@@ -30,6 +30,22 @@ TEST(TranscriptFormat, LinesAndCuesSkipBlankSegments) {
             "1\n00:00:00,000 --> 00:00:01,500\nOne.\n\n2\n00:01:00,000 --> 100:01:01,250\nTwo.\n\n");
   EXPECT_EQ(format(OutputFormat::vtt, segments),
             "WEBVTT\n\n00:00:00.000 --> 00:00:01.500\nOne.\n\n00:01:00.000 --> 100:01:01.250\nTwo.\n\n");
+}
+
+TEST(TranscriptFormat, TsvHasARowForEachSegment) {
+  EXPECT_EQ(format(OutputFormat::tsv, {{" a\tb", 0, 1.5}, {" ", 1.5, 2}, {R"( "Hi," he said)", 2, 3}}),
+            "start\tend\ttext\n0\t1500\ta b\n2000\t3000\t\"\"\"Hi,\"\" he said\"\n");
+}
+
+TEST(TranscriptFormat, ABriefCueStaysUntilTheNextOrForASecond) {
+  TranscriptFormatter formatter(OutputFormat::srt, style_of({}));
+  std::string text;
+  for (const Segment& segment : {Segment{" No.", 0, 0.2}, {" Yes.", 0.5, 0.7}, {" Oh.", 3, 3.1}}) {
+    text += formatter.add(segment).body;
+  }
+  EXPECT_EQ(text + formatter.closing({.duration_seconds = 3.5}),
+            "1\n00:00:00,000 --> 00:00:00,500\nNo.\n\n2\n00:00:00,500 --> 00:00:01,500\nYes.\n\n"
+            "3\n00:00:03,000 --> 00:00:03,500\nOh.\n\n");
 }
 
 TEST(TranscriptFormat, AnEmptyTranscriptIsAValidDocument) {

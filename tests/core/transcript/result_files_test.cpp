@@ -5,6 +5,7 @@
 #include <random>
 
 #include "core/checkpoint/input_file.hpp"
+#include "core/transcript/output_folder.hpp"
 #include "tests/support/scratch_folder.hpp"
 
 namespace plimsoll {
@@ -13,6 +14,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kDamage = "damaged at 00:00:01.0: cut short";
+constexpr const char* kInterruption = "interrupted at 0:00:01";
 
 std::string noise(size_t bytes, unsigned seed) {
   std::mt19937 random(seed);
@@ -31,10 +33,12 @@ class Results : public ::testing::Test {
   // "written", "skipped", or why not.
   std::string run(const fs::path& input, const std::string& text, const std::string& damage = "") {
     try {
-      ResultFiles files(settings_, input);
+      ResultFiles files(settings_, input, std::string(stem_of(input.native())));
       const std::vector<OutputFormat> plan = files.plan();
       if (plan.empty()) return "skipped";
-      files.publish(plan, damage, transcribed_seconds_, [&](OutputFormat, const TextSink& sink) { sink(text); });
+      files.publish(
+          plan, {.duration_seconds = transcribed_seconds_, .error = damage, .is_interrupted = damage == kInterruption},
+          [&](OutputFormat, const TextSink& sink) { sink(text); });
       return "written";
     } catch (const std::runtime_error& error) {
       return error.what();
@@ -55,6 +59,37 @@ class Results : public ::testing::Test {
   double transcribed_seconds_ = 1;
   Settings settings_{.task = Task::transcription, .output_dir = out_};
 };
+
+TEST_F(Results, AnInterruptedTranscriptIsNeverTakenForAWholeOneNorReplacesMore) {
+  settings_.skip_existing = true;
+  run(call_, "one", kInterruption);
+  EXPECT_EQ(content("call.partial"), std::string(kInterruption) + '\n');
+  transcribed_seconds_ = 2;
+  run(call_, "one two", kInterruption);
+  transcribed_seconds_ = 1;
+  run(call_, "one", kInterruption);
+  EXPECT_EQ(content(), "one two");
+  EXPECT_EQ(run(call_, "whole"), "written");
+  EXPECT_FALSE(fs::exists(out_ / "call.partial"));
+
+  settings_.skip_existing = false;
+  settings_.overwrite = true;
+  transcribed_seconds_ = 9;
+  run(call_, "part", kInterruption);
+  EXPECT_EQ(content(), "whole");
+  EXPECT_FALSE(fs::exists(out_ / "call.partial"));
+}
+
+TEST_F(Results, OtherCuesAreWrittenAgainAndAnotherTrackIsAnotherRecording) {
+  settings_.skip_existing = true;
+  settings_.output_formats = {OutputFormat::txt, OutputFormat::srt};
+  run(call_, "first");
+  settings_.max_line_width = 30;
+  run(call_, "second");
+  EXPECT_EQ(content() + content("call.srt"), "firstsecond");
+  settings_.audio_track = 1;
+  expect_refusal(call_, "another --audio-track");
+}
 
 TEST_F(Results, OurOwnIsReplacedWhereverTheRecordingHasGone) {
   EXPECT_EQ(run(call_, "first"), "written");
@@ -152,11 +187,11 @@ TEST_F(Results, SharedSilenceDoesNotMakeTwoRecordingsOne) {
 }
 
 TEST_F(Results, AFileThatAppearsDuringTheWorkIsKept) {
-  ResultFiles files(settings_, call_);
+  ResultFiles files(settings_, call_, "call");
   const std::vector<OutputFormat> plan = files.plan();
   folder_.write("out/call.txt", "mine");
   folder_.write("out/call.damaged", "mine too");
-  EXPECT_THROW(files.publish(plan, "", 1, [](OutputFormat, const TextSink&) {}), std::runtime_error);
+  EXPECT_THROW(files.publish(plan, {.duration_seconds = 1}, [](OutputFormat, const TextSink&) {}), std::runtime_error);
   EXPECT_EQ(content(), "mine");
   fs::remove(out_ / "call.txt");
   run(call_, "partial", kDamage);

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <stdexcept>
+#include <string_view>
+#include <vector>
+
+#include "core/cli/console.hpp"
+#include "core/cli/input_folders.hpp"
+#include "core/transcript/transcript_outputs.hpp"
+
+namespace plimsoll {
+
+// Where each input of a job ends up. One that fails is reported, and the others go on.
+class JobResults {
+ public:
+  // `settings` has the paths that were found.
+  JobResults(const Settings& given, Console& given_console, const FoundInputs& found);
+
+  // False if the work has thrown, and the input has been given up.
+  template <class Work>
+  bool attempt(size_t input, Work work) {
+    try {
+      work();
+      return true;
+    } catch (const std::runtime_error& error) {
+      give_up(input, error.what());
+      return false;
+    }
+  }
+
+  // The input has all its segments. Its files wait for `write_before`.
+  void end(size_t input, TranscriptSummary summary);
+  void write_before(size_t input);
+  size_t waiting() const { return ended_.size(); }
+
+  const Settings& settings;
+  Console& console;
+  TranscriptOutputs outputs;
+  ExitCode exit_code = ExitCode::done;
+
+ private:
+  void complain(size_t input, std::string_view reason);
+  void give_up(size_t input, std::string_view reason);
+
+  std::vector<bool> is_from_folder_;
+  std::map<size_t, TranscriptSummary> ended_;
+};
+
+}  // namespace plimsoll

@@ -1,0 +1,105 @@
+"""Folders as inputs, and jobs that are interrupted. The model is a random one."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+
+import sounds
+from server_process import wait_for
+
+QUICK = ["--no-temperature-fallback", "--language", "en", "--threads", "1"]
+
+
+def place(source, folder, *names):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(source, folder / name)
+
+
+def files_in(folder, pattern="*"):
+    found = (path.relative_to(folder) for path in folder.rglob(pattern) if path.is_file())
+    return sorted(str(path) for path in found if ".plimsoll" not in path.parts)
+
+
+def test_an_untidy_folder_is_mirrored(engine, small_model, tune, tmp_path):
+    talks = tmp_path / "talks"
+    place(tune, talks, "a.wav", "a.MP4", "a.wav.flac", "x/y/b.wav", "x/no-extension", ".hidden/c.wav", "x/._b.wav")
+    place(tune, tmp_path, "beside.wav", "elsewhere/d.wav")
+    sounds.convert(tune, talks / "x/broadcast.ts")
+    silent = ["ffmpeg", "-v", "error", "-f", "lavfi", "-i", "color=size=16x16:duration=0.2", talks / "silent.avi"]
+    subprocess.run(silent, check=True)
+    (talks / "code.ts").write_text("Go();\n" * 500)
+    (talks / "cover.jpg").write_bytes(b"\xff\xd8\xff\xe0" + bytes(99))
+    os.mkfifo(talks / "pipe.wav")
+    for name, target in {"x/loop": "..", "up": "..", "again": "x", "self": "self", "linked": "../elsewhere"}.items():
+        (talks / name).symlink_to(target)
+
+    out = talks / "out"
+    flags = [talks, *QUICK, "--output-dir", out, "--skip-existing"]
+    first = engine.transcribe(small_model, *flags)
+    stems = ["a.MP4", "a.wav.flac", "a.wav", "linked/d", "x/broadcast", "x/no-extension", "x/y/b"]
+    assert files_in(out) == [f"{stem}.txt" for stem in stems]
+    assert "passing over 4 files" in first.err and "silent.avi, which has no audio track" in first.err
+    assert (out / "x/y/b.txt").read_text() == engine.transcribe(small_model, tune, *QUICK).out
+    assert "skipping 7 of 8" in engine.transcribe(small_model, *flags).err
+    assert len(files_in(out)) == len(stems)
+
+
+def test_several_folders_keep_their_names_and_a_bad_recording_is_reported(engine, small_model, tune, tmp_path):
+    place(tune, tmp_path, "may/call.wav", "june/call.wav")
+    (tmp_path / "june/broken.mp3").write_text("no sound")
+    inputs = [tmp_path / "may", f"{tmp_path}/june/", tune]
+    run = engine.transcribe(small_model, *inputs, *QUICK, "--output-dir", tmp_path / "out", code=1)
+    assert "june/broken.mp3: " in run.err
+    assert files_in(tmp_path / "out") == ["june/call.txt", "may/call.txt", "tune.txt"]
+    assert engine.plan(small_model, tmp_path / "may")["fits"]
+    (tmp_path / "empty").mkdir()
+    assert "has no recordings" in engine.transcribe(small_model, tmp_path / "empty", code=1).err
+
+
+def test_files_appear_in_the_order_of_the_inputs(engine, small_model, tune, tmp_path):
+    place(tune, tmp_path, "in/b.wav", "in/c.wav")
+    sounds.write(tmp_path / "in/a.wav", sounds.music(70))
+    # Damage is reported when a transcript is written.
+    for name in "ac":
+        path = tmp_path / f"in/{name}.wav"
+        path.write_bytes(path.read_bytes()[:-30_000])
+    run = engine.transcribe(small_model, tmp_path / "in", *QUICK, "--output-dir", tmp_path / "out", code=1)
+    assert run.err.index("a.wav: damaged") < run.err.index("c.wav: damaged")
+    times = [(tmp_path / f"out/{name}.txt").stat().st_mtime_ns for name in "abc"]
+    assert times == sorted(times)
+
+
+def test_an_interrupted_job_keeps_what_was_heard_and_resumes(engine, small_model, tune, tmp_path):
+    place(tune, tmp_path, "in/a.wav", "in/c.wav")
+    long = sounds.convert(tune, tmp_path / "in/b.wav", "-af", "aloop=-1:1e6", "-t", "7200", "-ar", "2000")
+    out = tmp_path / "out"
+    flags = [tmp_path / "in", *QUICK, "--output-format", "json", "--output-dir", out, "--max-num-seqs", "1"]
+    command = [engine.program, "--task", "transcription", "--model", small_model, *flags]
+
+    def is_under_way(process):
+        """Its text is written to a temporary file as it comes."""
+        assert process.poll() is None
+        try:
+            links = [os.readlink(entry) for entry in os.scandir(f"/proc/{process.pid}/fd")]
+        except FileNotFoundError:
+            return False
+        with open(f"/proc/{process.pid}/io") as counts:
+            written = int(dict(line.split(": ") for line in counts)["wchar"])
+        return (out / "a.json").exists() and str(long) in links and written > 10_000
+
+    for stop, left in ((signal.SIGKILL, ["a.json"]), (signal.SIGINT, ["a.json", "b.json", "b.partial"])):
+        with subprocess.Popen(["env", "--default-signal=INT", *command], stderr=subprocess.PIPE, text=True) as process:
+            wait_for(lambda: is_under_way(process), "the second recording")
+            process.send_signal(stop)
+            messages = process.communicate()[1]
+        assert (process.returncode, files_in(out)) == (-stop, left)
+    assert "b.wav: interrupted at" in messages and "--skip-existing" in messages
+    partial = json.loads((out / "b.json").read_text())
+    assert partial["segments"] and partial["error"].startswith("interrupted") and 0 < partial["duration"] < 7200
+
+    with subprocess.Popen([*command, "--skip-existing"], stderr=subprocess.PIPE, text=True) as process:
+        assert "skipping 1 of 3" in process.stderr.readline()
+        process.kill()

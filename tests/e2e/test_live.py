@@ -1,0 +1,69 @@
+"""A pipe that is no faster than speech. How soon the text comes is measured by tests/bench/live.py."""
+
+import json
+import os
+import select
+import signal
+import subprocess
+import time
+
+import sounds
+from live_sessions import pcm
+
+
+def start(engine, model, *flags):
+    command = [engine.program, "--task", "transcription", "--model", model, "--threads", "1", *flags, "-"]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    return subprocess.Popen(["env", "--default-signal=INT", *command], bufsize=0, **pipes)
+
+
+def keep_quiet_until_live(process):
+    """Returns the seconds of silence that it took."""
+    process.stdin.write(sounds.RECORDERS_HEADER)
+    messages, seconds = b"", 0.0
+    while b"live" not in messages:
+        process.stdin.write(pcm(sounds.silence(0.1)))
+        seconds += 0.1
+        time.sleep(0.1)
+        if select.select([process.stderr], [], [], 0)[0]:
+            messages += os.read(process.stderr.fileno(), 1 << 16)
+            assert process.poll() is None, messages
+    return seconds
+
+
+def test_words_come_while_the_pipe_is_open(engine, whisper_tiny, data):
+    with start(engine, whisper_tiny) as process:
+        keep_quiet_until_live(process)
+        process.stdin.write(pcm(sounds.read(data / "speech/jfk.flac")[: 7 * sounds.RATE]))
+        assert select.select([process.stdout], [], [], 120)[0]
+        early = os.read(process.stdout.fileno(), 1 << 16)
+        rest = process.communicate(pcm(sounds.read(data / "speech/jfk.flac")[7 * sounds.RATE :]))[0]
+    assert process.returncode == 0 and early.startswith(b"And")
+    spoken = "".join(letter for letter in (early + rest).decode().lower() if letter.isalpha())
+    assert spoken.endswith("whatyourcountrycandoforyouaskwhatyoucandoforyourcountry") and spoken.count("fellow") == 1
+
+
+def test_ctrl_c_ends_a_live_recording_and_keeps_it(engine, small_model, tmp_path):
+    flags = ["--language=en", "--no-temperature-fallback", "--output-dir", tmp_path, "--output-format=json,srt"]
+    with start(engine, small_model, *flags) as process:
+        seconds = keep_quiet_until_live(process)
+        # More than the pipe holds, so the start of it has been read when this returns.
+        process.stdin.write(pcm(sounds.music(24)))
+        process.send_signal(signal.SIGINT)
+        assert process.wait() == -signal.SIGINT
+    document = json.loads((tmp_path / "stdin.json").read_text())
+    assert "error" not in document and document["segments"] and seconds + 4 < document["duration"] < seconds + 24.1
+    assert sorted(os.listdir(tmp_path)) == [".plimsoll", "stdin.json", "stdin.srt"]
+
+
+def test_a_fast_pipe_that_stalls_gives_what_the_file_gives(engine, small_model, tmp_path):
+    flags = ["--language=en", "--no-temperature-fallback"]
+    path = sounds.convert(sounds.write(tmp_path / "a.wav", sounds.music(40)), tmp_path / "a.mp3")
+    whole = path.read_bytes()
+    with start(engine, small_model, *flags) as process:
+        for offset in range(0, len(whole), 5003):
+            process.stdin.write(whole[offset : offset + 5003])
+            time.sleep(1 if offset == 5003 * 12 else 0.02)
+        text, messages = process.communicate()
+    assert b"live" not in messages
+    assert text.decode() == engine.transcribe(small_model, path, *flags).out != ""
