@@ -10,6 +10,7 @@
 #include "core/server/access.hpp"
 #include "core/server/error_reply.hpp"
 #include "core/server/http/json_writer.hpp"
+#include "core/server/openai/realtime.hpp"
 #include "core/server/openai/routes.hpp"
 #include "core/support/plain_text.hpp"
 #include "core/support/strings.hpp"
@@ -139,9 +140,11 @@ void Router::dispatch(http::SocketExchange& exchange, const http::Error* refusal
   if (refusal != nullptr && (use != Use::health || refusal->status != 503)) throw http::Error(*refusal);
 
   if (is_loopback_) check_host(settings, use, exchange);
-  // A browser posts a form to any origin without asking first, so it is not enough to hide the reply.
+  // A browser posts a form to any origin without asking first, so it is not enough to hide the reply. A
+  // WebSocket's replies are not hidden at all.
+  const bool is_realtime = exchange.path() == openai::kRealtimePath;
   const bool relies_on_loopback = is_loopback_ && settings.api_keys.empty();
-  if (!is_shared && !only_reads(exchange) &&
+  if (!is_shared && (!only_reads(exchange) || is_realtime) &&
       (is_from_other_origin(exchange) || (relies_on_loopback && is_from_domain(exchange)))) {
     throw http::Error(403, fmt::format("pages from {} may not use this server; see --allowed-origins",
                                        excerpt(exchange.header("Origin"))));
@@ -149,13 +152,14 @@ void Router::dispatch(http::SocketExchange& exchange, const http::Error* refusal
   if (is_preflight(exchange)) return answer_preflight(exchange);
   check_key(settings, use, exchange);
   const openai::Route* api = openai::find_route(exchange.path());
-  if (route == nullptr && api == nullptr) {
+  if (route == nullptr && api == nullptr && !is_realtime) {
     throw http::Error(404, fmt::format("there is no route {}", excerpt(exchange.path())));
   }
   check_method(api != nullptr ? api->method : "GET", exchange);
   if (const std::optional<http::Error> closed = closure(); closed && use != Use::metrics && use != Use::report) {
     throw http::Error(*closed);
   }
+  if (is_realtime) return openai::realtime(parts_.context, exchange);
   api != nullptr ? api->answer(parts_.context, exchange) : route->answer(parts_, exchange);
 }
 

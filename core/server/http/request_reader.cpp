@@ -63,6 +63,7 @@ class RequestReader::Parser final : public beast::http::basic_parser<true> {
 
   std::string_view method;
   std::string_view path;
+  std::string_view query;
   bool is_http_1_1 = true;
   std::span<char> room;  // For the body. It shrinks as it is filled.
 
@@ -71,6 +72,7 @@ class RequestReader::Parser final : public beast::http::basic_parser<true> {
                        error_code&) override {
     method = name;
     path = path_of(target);
+    if (const size_t mark = target.find('?'); mark != std::string_view::npos) query = target.substr(mark + 1);
     is_http_1_1 = version == 11;
   }
 
@@ -174,6 +176,7 @@ bool RequestReader::parse_head() {
 
 std::string_view RequestReader::method() const { return state_->parser->method; }
 std::string_view RequestReader::path() const { return state_->parser->path; }
+std::string_view RequestReader::query() const { return state_->parser->query; }
 std::string_view RequestReader::header(std::string_view name) const { return state_->parser->find(name); }
 bool RequestReader::is_http_1_1() const { return state_->parser->is_http_1_1; }
 

@@ -29,6 +29,7 @@ class RequestReader {
   // These last until the next request, and are empty where the head was not understood.
   std::string_view method() const;
   std::string_view path() const;
+  std::string_view query() const;
   std::string_view header(std::string_view name) const;
   std::optional<int64_t> content_length() const;
   bool is_http_1_1() const;

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <boost/beast/http/status.hpp>
+#include <charconv>
 #include <ctime>
 
 #include "core/support/error.hpp"
@@ -13,6 +14,7 @@ namespace plimsoll::http {
 namespace {
 
 constexpr short kGone = POLLRDHUP | POLLHUP | POLLERR;
+constexpr int kSwitchingProtocols = 101;
 constexpr int kNoContent = 204;
 
 bool is_control(char byte) { return static_cast<unsigned char>(byte) < ' ' || byte == '\x7f'; }
@@ -24,7 +26,48 @@ std::string date_now() {
   return {text.data(), std::strftime(text.data(), text.size(), "%a, %d %b %Y %T GMT", gmtime_r(&now, &parts))};
 }
 
+std::string percent_decoded(std::string_view text) {
+  std::string decoded;
+  for (size_t at = 0; at < text.size(); ++at) {
+    uint8_t byte = 0;
+    const char* digits = text.data() + at + 1;
+    const bool is_escape =
+        text[at] == '%' && at + 2 < text.size() && std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2;
+    decoded += is_escape ? static_cast<char>(byte) : text[at] == '+' ? ' ' : text[at];
+    at += is_escape ? 2 : 0;
+  }
+  return decoded;
+}
+
 }  // namespace
+
+std::string SocketExchange::parameter(std::string_view name) const {
+  for (std::string_view rest = request_.query(); !rest.empty();) {
+    const std::string_view pair = rest.substr(0, rest.find('&'));
+    if (pair.starts_with(std::string(name) + '=')) return percent_decoded(pair.substr(name.size() + 1));
+    rest.remove_prefix(std::min(rest.size(), pair.size() + 1));
+  }
+  return {};
+}
+
+void SocketExchange::switch_protocols() {
+  PLIMSOLL_CHECK(!has_sent_);
+  status_ = kSwitchingProtocols;
+  has_sent_ = true;
+  keeps_alive_ = false;
+}
+
+size_t SocketExchange::receive_switched(std::span<char> buffer, Deadline deadline) {
+  for (;;) {
+    if (const size_t bytes = socket_.receive(buffer); bytes > 0) return bytes;
+    if (!has_input(deadline)) throw Abandoned();
+  }
+}
+
+bool SocketExchange::has_input(Deadline deadline) const {
+  pollfd watched{socket_.descriptor(), POLLIN};
+  return poll_until({&watched, 1}, deadline);
+}
 
 bool SocketExchange::wait_until(Deadline deadline) {
   std::array<pollfd, 2> watched{{{socket_.descriptor(), POLLRDHUP}, {bell_->descriptor(), POLLIN}}};
@@ -102,7 +145,7 @@ void SocketExchange::write(std::string_view bytes) {
 void SocketExchange::flush() { send_buffer(false); }
 
 void SocketExchange::finish() {
-  send_buffer(true);
+  if (status_ != kSwitchingProtocols) send_buffer(true);
   is_finished_ = true;
 }
 

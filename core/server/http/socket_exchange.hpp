@@ -30,6 +30,8 @@ class SocketExchange final : public Exchange {
   std::string_view path() const override { return request_.path(); }
   std::string_view header(std::string_view name) const override { return request_.header(name); }
   std::optional<int64_t> content_length() const override { return request_.content_length(); }
+  // Of the query, decoded. Empty if there is none.
+  std::string parameter(std::string_view name) const;
   void await_body() override;
   size_t read(std::span<char> buffer) override;
 
@@ -48,6 +50,13 @@ class SocketExchange final : public Exchange {
   // Stands in for 200, whatever the route says.
   void replace_success(int status) { success_status_ = status; }
   void close_afterwards() { keeps_alive_ = false; }
+
+  // From here on, the route writes the reply's head too, and has the socket to itself until it returns.
+  void switch_protocols();
+  // Some bytes. Throws Abandoned at the deadline too.
+  size_t receive_switched(std::span<char> buffer, Deadline deadline);
+  void send_switched(std::string_view bytes) { send({bytes}); }
+  bool has_input(Deadline deadline) const;
 
   int status() const { return status_; }
   bool is_at_line_start() const { return last_written_ == '\n'; }

@@ -25,11 +25,22 @@ std::string_view bearer_token(const http::Exchange& exchange) {
   return given.substr(std::min(given.find_first_not_of(' ', kScheme.size()), given.size()));
 }
 
+// A browser can set no other header of a WebSocket.
+std::string_view key_among_protocols(const http::Exchange& exchange) {
+  constexpr std::string_view kPrefix = "openai-insecure-api-key.";
+  const std::string_view protocols = exchange.header("Sec-WebSocket-Protocol");
+  const size_t start = protocols.find(kPrefix);
+  if (start == std::string_view::npos) return {};
+  const std::string_view rest = protocols.substr(start + kPrefix.size());
+  return rest.substr(0, rest.find_first_of(", "));
+}
+
 }  // namespace
 
 // Some clients send both headers, and only one is right.
 std::string_view accepted_key(const ServerSettings& settings, const http::Exchange& exchange) {
-  for (const std::string_view given : {bearer_token(exchange), exchange.header("x-api-key")}) {
+  for (const std::string_view given :
+       {bearer_token(exchange), exchange.header("x-api-key"), key_among_protocols(exchange)}) {
     const auto matches = [&](const std::string& key) { return is_key(given, key); };
     if (std::ranges::count_if(settings.api_keys, matches) > 0) return given;
   }
