@@ -7,6 +7,7 @@ import deployments
 import pictures
 import pytest
 import sounds
+import subtitles
 from browser import ENTER, ESCAPE, TAB
 from server_process import Server, wait_for
 
@@ -167,15 +168,51 @@ def test_a_vision_model_answers_and_a_refusal_is_quoted(browser, server, tmp_pat
     assert browser.text(f"{VISION} .error") == ""
 
 
-def test_a_speech_model_answers(browser, server, tmp_path):
-    file = sounds.write(tmp_path / "a.wav", sounds.speak("One, two, three.", tmp_path))
+def test_a_speech_model_gives_subtitles_in_the_language_that_is_chosen(browser, server, tmp_path):
+    file = sounds.write(tmp_path / "a.wav", sounds.speak("One, two, three.", tmp_path), sounds.music(9))
+    audio = server.client.audio
     visit(browser, server)
-    for route in (server.client.audio.transcriptions, server.client.audio.translations):
-        browser.fill(f"{SPEECH} [name=recording]", file)
+    browser.allow_downloads(tmp_path)
+    browser.fill(f"{SPEECH} [name=recording]", file)
+
+    def check(route, **fields):
         browser.click(f"{SPEECH} [name=send]")
         browser.wait_for_text(f"{SPEECH} .progress", "^Done")
-        assert browser.text(f"{SPEECH} .answer").strip() == route.create(model="speech", file=file).text.strip()
-        browser.click(f"{SPEECH} [name=translate]")
+        for kind in ("vtt", "srt"):
+            wanted = route.create(model="speech", file=file, response_format=kind, extra_body=fields)
+            browser.click(f"{SPEECH} .downloads .{kind}")
+            wait_for((saved := tmp_path / f"a.{kind}").exists, "the download", 60)
+            assert saved.read_text() == wanted
+            saved.unlink()
+        shown = browser.each(f"{SPEECH} .cue span")
+        assert [len(text) for text in shown] == [len(cue.text) for cue in subtitles.read(wanted)]
+        return wanted
+
+    detected = check(audio.transcriptions)
+    assert browser.each(f"{SPEECH} option[value=de]") == ["German"]
+    browser.click(f"{SPEECH} option[value=de]")
+    german = check(audio.transcriptions, language="de")
+    browser.click(f"{SPEECH} [name=translate]")
+    assert check(audio.translations, language="de") != german
+    assert detected and browser.errors() == []
+
+
+def test_a_cue_plays_the_recording_from_its_time(browser, server, tmp_path):
+    visit(browser, server)
+    browser.fill(f"{SPEECH} [name=recording]", sounds.write(tmp_path / "a.wav", sounds.music(45)))
+    browser.click(f"{SPEECH} [name=send]")
+    browser.wait_for_text(f"{SPEECH} .progress", "^Done")
+    assert wait_for(lambda: browser.each(f"{SPEECH} video", "e.checkVisibility() && e.duration")[0], "the player") > 44
+    # It stands still, so that the cue does not pass before it is looked at.
+    browser.each(f"{SPEECH} video", "e.playbackRate = 0")
+    last = f"{SPEECH} .cue:last-child"
+    browser.click(last)
+    wait_for(lambda: browser.each(last, "e.ariaCurrent") == ["true"], "the cue to be marked", 60)
+    [start] = browser.each(last, "Number(e.dataset.start)")
+    assert start > 0 and browser.each(f"{SPEECH} video", "e.currentTime") == [pytest.approx(start, abs=0.01)]
+    assert browser.each(f"{SPEECH} video", "e.paused") == [False]
+    browser.save_screenshot(tmp_path / "page.png")
+    assert browser.errors() == []
 
 
 def test_a_request_shows_in_the_queue_and_can_be_stopped(browser, server, tmp_path):
@@ -208,7 +245,9 @@ def test_it_fits_the_screen_and_every_control_has_a_name(browser, server, tmp_pa
     assert browser.evaluate("document.documentElement.scrollWidth") <= width
     red = int(re.search(r"\d+", browser.evaluate("getComputedStyle(document.body).backgroundColor"))[0])
     assert (red < 128) == (scheme == "dark")
-    names = browser.each("input, textarea", "e.labels[0]?.textContent") + browser.each("[role=meter]", "e.ariaLabel")
+    names = browser.each("input, select, textarea", "e.labels[0]?.textContent") + browser.each(
+        "[role=meter]", "e.ariaLabel"
+    )
     assert len(names) > 10 and all(names)
 
 

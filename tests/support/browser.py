@@ -57,6 +57,9 @@ class Browser:
         self._devtools("Emulation.setEmulatedMedia", features=[{"name": "prefers-color-scheme", "value": scheme}])
         self._call("url", url=url)
 
+    def allow_downloads(self, folder: Path) -> None:
+        self._devtools("Browser.setDownloadBehavior", behavior="allow", downloadPath=str(folder))
+
     def evaluate(self, expression: str, *arguments: object) -> Any:
         return self._call("execute/sync", script=f"return {expression}", args=arguments)
 

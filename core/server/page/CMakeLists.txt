@@ -28,7 +28,7 @@ function(plimsoll_page_digest variable text)
 endfunction()
 
 plimsoll_read_page_files(style page.css)
-plimsoll_read_page_files(script common.js plan.js pool.js trial.js live.js)
+plimsoll_read_page_files(script common.js plan.js pool.js speech.js trial.js live.js)
 plimsoll_read_page_files(document page.html)
 plimsoll_page_digest(style_digest "${style}")
 plimsoll_page_digest(script_digest "${script}")

@@ -24,14 +24,6 @@ async function textRequest(model, fields) {
   return { path, headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
 }
 
-function speechRequest(model, fields) {
-  const body = new FormData();
-  body.append("model", model);
-  body.append("stream", "true");
-  body.append("file", fields.recording.files[0]);
-  return { path: fields.translate.checked ? "v1/audio/translations" : "v1/audio/transcriptions", body };
-}
-
 async function* readEvents(reply) {
   const reader = reply.body.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
@@ -56,6 +48,8 @@ function addToReply(reply, part, text) {
   if (isAtEnd) reply.scrollTop = reply.scrollHeight;
 }
 
+const secondsSince = (start) => `${((performance.now() - start) / 1000).toFixed(1)} s`;
+
 function ranks(model) {
   return model.kind === "embedding" || model.kind === "reranker";
 }
@@ -75,7 +69,7 @@ async function runRanking(model, form, signal) {
 async function runTrial(model, form, signal) {
   const reply = find(".reply", form);
   const start = performance.now();
-  const { path, ...options } = await (model.kind === "speech" ? speechRequest : textRequest)(model.name, form.elements);
+  const { path, ...options } = await textRequest(model.name, form.elements);
   let usage, finish;
   for await (const event of readEvents(await request(path, { ...options, method: "POST", signal }))) {
     const choice = event.choices?.[0];
@@ -85,17 +79,17 @@ async function runTrial(model, form, signal) {
     usage = event.usage ?? usage;
     finish = choice?.finish_reason ?? finish;
   }
-  const time = `${((performance.now() - start) / 1000).toFixed(1)} s`;
-  if (model.kind === "speech") return reply.hidden ? `No speech found, in ${time}` : `Done in ${time}`;
-  return `${plural(usage.completion_tokens, "token")} in ${time}${finish === "length" ? " (the limit)" : ""}`;
+  return `${plural(usage.completion_tokens, "token")} in ${secondsSince(start)}${finish === "length" ? " (the limit)" : ""}`;
 }
 
 function setUpTrial(model, form) {
   for (const label of form.querySelectorAll("[data-for]")) {
     if (!label.dataset.for.includes(model.kind)) label.remove();
   }
-  const { send, stop, message, tokens } = form.elements;
+  const { send, stop, message, tokens, language } = form.elements;
   const [progress, error, reply] = [".progress", ".error", ".reply"].map((selector) => find(selector, form));
+  const run = ranks(model) ? runRanking : model.kind === "speech" ? runSpeech : runTrial;
+  if (language) listLanguages(language);
   if (message) {
     tokens.value = Math.min(256, Math.ceil(model.max_model_len / 4));
     message.onkeydown = (event) => {
@@ -124,7 +118,7 @@ function setUpTrial(model, form) {
     reply.hidden = true;
     setText(progress, "Waiting");
     try {
-      setText(progress, await (ranks(model) ? runRanking : runTrial)(model, form, controller.signal));
+      setText(progress, await run(model, form, controller.signal));
     } catch (problem) {
       setText(progress, controller.signal.aborted ? "Stopped" : "");
       if (problem instanceof Refusal) setText(error, problem.message);
