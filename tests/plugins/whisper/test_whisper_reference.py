@@ -104,10 +104,19 @@ def test_random_checkpoints_agree(trace, tmp_path, clip, variant):
 @real
 @pytest.mark.parametrize(("quantization", "bound"), [("none", 2e-3), ("int8", 5e-2)])
 def test_whisper_tiny_agrees(trace, whisper_tiny, clip, quantization, bound):
-    errors = errors_against_transformers(trace(whisper_tiny, clip, "-q", quantization), whisper_tiny, clip)
+    records = trace(whisper_tiny, clip, "-q", quantization, "--no-quantize-activations")
+    errors = errors_against_transformers(records, whisper_tiny, clip)
     assert errors["features"] < 1e-3
     assert errors["encoded"] < bound
     assert errors["logits"] < bound
+
+
+@real
+def test_whisper_tiny_agrees_with_8_bit_activations(trace, whisper_tiny, clip):
+    """With weights and activations in Q8_0, the encoder is off by 0.046. Its squared error may be twice that."""
+    errors = errors_against_transformers(trace(whisper_tiny, clip, "-q", "int8"), whisper_tiny, clip)
+    assert errors["encoded"] < 2**0.5 * 0.046
+    assert errors["logits"] < 5e-2
 
 
 @pytest.mark.parametrize("quantization", ["none", "int8"])
