@@ -17,7 +17,6 @@ from real_sizes import MODELS, folder_of
 # Those of tests/support/gpu_scores.py, which gives the reasons. bf16 has three bits fewer than f16.
 LOGPROB_BOUND = 0.04
 BF16_LOGPROB_BOUND = 8 * LOGPROB_BOUND
-GATED_LOGPROB_BOUND = 8**0.5 * LOGPROB_BOUND
 LOGIT_BOUND = 5e-3
 LIMITS = {"max_model_len": 256, "max_num_seqs": 4, "max_num_batched_tokens": 64}
 REAL_SIZE_OPTIONS = {"max_model_len": 1024, "max_num_batched_tokens": 1024, "load_format": "dummy"}
@@ -44,8 +43,8 @@ def requests_for(machine: Machine, takes_images: bool, is_real_size: bool) -> li
 
 @cache
 def scores(machine: Machine, model: str, takes_images: bool, gpus: int, offload_gb: float = 0) -> list[list[Score]]:
-    options = LIMITS | ({"device": "cuda", "tensor_parallel_size": gpus} if gpus else {"device": "cpu"})
-    options |= {"cpu_offload_gb": offload_gb} if offload_gb else {}
+    on_gpus = {"device": "cuda", "tensor_parallel_size": gpus, "cpu_offload_gb": offload_gb}
+    options = LIMITS | (on_gpus if gpus else {"device": "cpu"})
     is_real_size = model in MODELS
     options |= REAL_SIZE_OPTIONS if is_real_size else {}
     requests = requests_for(machine, takes_images, is_real_size)
@@ -121,9 +120,7 @@ COMPARISONS: dict[str, Callable[[Machine, int], tuple[bool, str]]] = {
     "Whisper": compare_speech,
     # Any amount moves the last layer, or its experts.
     "Llama with a layer on the CPU": partial(compare_text, model="llama", offload_gb=1e-9),
-    "Qwen3-MoE with experts on the CPU": partial(
-        compare_text, model="qwen3-moe", bound=GATED_LOGPROB_BOUND, offload_gb=1e-9
-    ),
+    "Qwen3-MoE with experts on the CPU": partial(compare_text, model="qwen3-moe", offload_gb=1e-9),
     # The libraries take other kernels for large shapes.
     "Qwen3-0.6B at its real size": partial(compare_text, model="Qwen3-0.6B"),
     "Qwen3-0.6B, half on the CPU, at its real size": partial(compare_text, model="Qwen3-0.6B", offload_gb=0.4),
