@@ -128,8 +128,8 @@ def test_models_on_demand_are_swapped_with_nothing_taken_and_keep_their_graphs(
         "embedder": post("/v1/embeddings", model="embedder", input="w1 w2"),
     }
     gpus.show(size)
-    # Larger than the GPU's pages, in whose rounding all five would fit.
-    flags = ["--config", four_models, "-tp", size, "--kv-cache-memory-bytes", "3MiB"]
+    # More than a trial start gives back, or all five would fit in the least budget.
+    flags = ["--config", four_models, "-tp", size, "--kv-cache-memory-bytes", "160MiB"]
     with gpus.serve(*flags) as server:
         expected = {name: answer_in(call(server, request)) for name, request in requests.items()}
 

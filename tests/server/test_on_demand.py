@@ -10,6 +10,7 @@ import deployments
 import pytest
 from answers import answer_in
 from async_http import ask, post
+from generation import Request
 from server_load import brief, call, count, endless, reply_on, samples, sent, wait_for_load
 from server_process import Server, wait_for
 
@@ -157,6 +158,13 @@ def test_a_checkpoint_that_is_removed_still_loads_and_one_that_is_changed_does_n
         assert live(server, "resident") == {"gone": True, "changed": False, "adapted": False}
         assert server.http.get("/health").status_code == 200
         server.wait_until_idle()
+
+
+def test_the_library_loads_on_demand_too(generate_probe, small_text_model):
+    request = Request([5] * 9, max_tokens=6, temperature=0)
+    (expected,) = generate_probe.answers(small_text_model, request)
+    (answer,) = generate_probe.answers(small_text_model, request, on_demand="true")
+    assert answer.tokens == expected.tokens and len(answer.tokens) == 6
 
 
 def overwrite_last_weight(file, value):
