@@ -157,14 +157,15 @@ void add_server_savings(const Demand& demand, std::vector<Saving>& savings) {
 }
 
 // A draft model cannot be swapped.
-void add_on_demand_saving(const Demand& demand, std::vector<Saving>& savings) {
+bool could_swap(const Demand& demand) {
   const auto stays = [](const Demand::Model& model) { return !model.settings->on_demand; };
   const auto has_draft = [](const Demand::Model& model) { return model.spec->draft != nullptr; };
-  if (demand.models.size() == 1 || std::ranges::none_of(demand.models, stays)) return;
-  if (std::ranges::any_of(demand.models, has_draft)) return;
-  savings.push_back({"on-demand", "", [](DemandCopy& trial) {
-                       for (Settings& settings : trial.settings) settings.on_demand = true;
-                     }});
+  return demand.models.size() > 1 && std::ranges::any_of(demand.models, stays) &&
+         std::ranges::none_of(demand.models, has_draft);
+}
+
+void swap_all(DemandCopy& trial) {
+  for (Settings& settings : trial.settings) settings.on_demand = true;
 }
 
 std::vector<Saving> possible_savings(const Demand& demand) {
@@ -178,7 +179,6 @@ std::vector<Saving> possible_savings(const Demand& demand) {
                          for (Settings& settings : trial.settings) settings.enforce_eager = true;
                        }});
   }
-  add_on_demand_saving(demand, savings);
   add_model_savings(demand, kLosses, savings);
   if (!circumstances.serves && demand.models.front().settings->word_timestamps) {
     savings.push_back(
@@ -300,13 +300,22 @@ std::string offloading(const Demand& demand, const Plan& least, const Fit& fit) 
 }  // namespace
 
 std::vector<std::string> find_remedies(const Demand& demand, const Plan& least, const Fit& fit) {
-  const std::vector<Saving> savings = possible_savings(demand);
+  std::vector<Saving> savings = possible_savings(demand);
   std::vector<std::string> remedies;
   const auto attempt = [&](std::span<const Saving> tried) {
     if (const auto joint = fit_with(demand, tried, fit)) remedies.push_back(spell(demand, tried, *joint));
   };
   for (const Saving& saving : savings) attempt({&saving, 1});
-  for (size_t count = 2; count <= savings.size() && remedies.empty(); ++count) attempt({savings.data(), count});
+  const auto combine = [&] {
+    for (size_t count = 2; count <= savings.size() && remedies.empty(); ++count) attempt({savings.data(), count});
+  };
+  combine();
+  // Beside the ways to keep them all loaded, and never in their place.
+  if (could_swap(demand)) {
+    savings.insert(savings.begin(), {"on-demand", "", swap_all});
+    attempt({savings.data(), 1});
+    combine();
+  }
   if (std::string keys = offloading(demand, least, fit); !keys.empty()) remedies.push_back(std::move(keys));
   if (fits_on_cpu(demand, fit)) remedies.emplace_back("--device cpu");
   if (std::string budgets = larger_budgets(demand, least); !budgets.empty()) remedies.push_back(std::move(budgets));

@@ -127,7 +127,7 @@ def test_models_on_demand_are_swapped_with_nothing_taken_and_keep_their_graphs(
         "speech": upload(TRANSCRIPTIONS, clip, model="speech", temperature=0),
         "embedder": post("/v1/embeddings", model="embedder", input="w1 w2"),
     }
-    gpus.show(size)
+    gpus.show(size, "2GiB")
     # More than a trial start gives back, or all five would fit in the least budget.
     flags = ["--config", four_models, "-tp", size, "--kv-cache-memory-bytes", "160MiB"]
     with gpus.serve(*flags) as server:

@@ -69,6 +69,7 @@ def test_memory_is_the_plan_and_what_is_live(build, engine, three_models):
         use = model.pop("kv_cache")
         assert use["floor_bytes"] > use["held_bytes"] == use["cached_bytes"] == use["borrowed_bytes"] == 0
         assert use["shared"] == (model["kind"] != "speech")
+        assert [model.pop(key) for key in ("on_demand", "resident", "loads")] == [False, True, 0]
     assert live["models"] == [
         {"name": name, "kind": name, "running": 0, "waiting": 0, "kv_cache_usage": 0} for name in MODELS
     ]

@@ -164,7 +164,7 @@ def test_the_library_loads_on_demand_too(generate_probe, small_text_model):
     request = Request([5] * 9, max_tokens=6, temperature=0)
     (expected,) = generate_probe.answers(small_text_model, request)
     (answer,) = generate_probe.answers(small_text_model, request, on_demand="true")
-    assert answer.tokens == expected.tokens and len(answer.tokens) == 6
+    assert answer.choices[0].tokens == expected.choices[0].tokens and len(answer.choices[0].tokens) == 6
 
 
 def overwrite_last_weight(file, value):
