@@ -179,14 +179,14 @@ def test_no_layout_of_gemma_3_wastes_a_byte(engine, tmp_path, layers):
     ],
 )
 def test_gpus_agree_with_the_cpu_in_a_tight_pool(gpus, generate_probe, models, name, count, capability, step):
-    """Three choices are padded to a CUDA graph of four rows, and the next request resumes past the first's window."""
+    """The second request resumes past the window, and its three choices are padded to a CUDA graph of four rows."""
     gpus.show(count, capability=capability)
     shape = ["--max-model-len", CONTEXT, "--max-num-batched-tokens", step, "--max-num-seqs", 1]
     plan = gpus.engine.plan(models[name], *shape, "--no-enable-prefix-caching", "--gpus", f"{count}x8GiB", "-tp", count)
     options = {"max_model_len": CONTEXT, "max_num_batched_tokens": step, "max_num_seqs": 4, "host_memory": "4GiB"}
     options |= {"device": "cuda", "tensor_parallel_size": count, "kv_cache_memory_bytes": kv_bytes(plan) + 48 * 1024}
     prompt = random_prompt(446)
-    requests = [request(prompt, 5, choices=3), request(prompt[:430] + prompt[:9], 3)]
+    requests = [request(prompt, 5), request(prompt[:430] + prompt[:9], 5, choices=3)]
     answers = gpus.generate_probe.answers(models[name], *requests, together=False, **options)
     assert answers[1].usage.cached_tokens == 416
     if not ARE_REAL:
