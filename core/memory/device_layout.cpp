@@ -340,7 +340,14 @@ class LayoutBuilder {
 
   int64_t workspace_bytes() const {
     int64_t bytes = 0;
-    layout_.for_each_op([&](const kernels::Op& op) { bytes = std::max(bytes, sizing_.workspace_bytes(op)); });
+    layout_.for_each_op([&](kernels::Op op) {
+      // A back end allows for a span as long as the cache, which has the pages of every group. A step's are bounded.
+      auto* attention = std::get_if<kernels::Attention>(&op);
+      if (attention != nullptr && attention->causal && capacity_.groups.count() > 1) {
+        attention->cache.pages = std::min(attention->cache.pages, capacity_.pages_per_sequence());
+      }
+      bytes = std::max(bytes, sizing_.workspace_bytes(op));
+    });
     return bytes;
   }
 

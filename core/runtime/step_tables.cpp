@@ -26,6 +26,18 @@ GridPosition grid_position(const ChunkInput& input, int32_t position) {
   return input.images != nullptr ? input.images->grid_position(position) : GridPosition{position, position, position};
 }
 
+// The beams of a request share a span, so that its encoded item is read once.
+void add_memory_rows(std::vector<kernels::AttentionSpan>& spans, const ChunkInput& input, int32_t first_row,
+                     const ModelSpec& spec, const DeviceLayout& layout) {
+  const auto item_page =
+      static_cast<int32_t>(input.chunk.request * layout.pages_per_item) + input.memory_rows.begin / kPageTokens;
+  if (spans.empty() || spans.back().first_page != item_page) {
+    const int32_t seen = input.memory_rows.end - input.memory_rows.begin;
+    spans.push_back({first_row, 0, seen > 0 ? seen : static_cast<int32_t>(spec.memory_tokens), item_page});
+  }
+  spans.back().rows += input.chunk.rows;
+}
+
 // Lengthens each of the equal runs that a list is made of.
 template <class Item>
 void pad_runs(std::vector<Item>& list, int64_t runs, int64_t length, const Item& padding) {
@@ -75,15 +87,7 @@ void StepTables::fill(std::span<const ChunkInput> chunks) {
       positions_.push_back(input.is_long ? position + kernels::kLongSequence : position);
       if (spec_.takes(InputKind::image)) grid_.push_back(grid_position(input, position));
     }
-    if (layout_.memories.empty()) continue;
-    // The beams of a request share a span, so that its encoded item is read once.
-    const auto item_page =
-        static_cast<int32_t>(chunk.request * layout_.pages_per_item) + input.memory_rows.begin / kPageTokens;
-    if (memory_spans_.empty() || memory_spans_.back().first_page != item_page) {
-      const int32_t seen = input.memory_rows.end - input.memory_rows.begin;
-      memory_spans_.push_back({first_row, 0, seen > 0 ? seen : static_cast<int32_t>(spec_.memory_tokens), item_page});
-    }
-    memory_spans_.back().rows += chunk.rows;
+    if (!layout_.memories.empty()) add_memory_rows(memory_spans_, input, first_row, spec_, layout_);
   }
   sequence_bounds_ = bounds_of(sequence_spans_);
   memory_bounds_ = bounds_of(memory_spans_);
