@@ -78,8 +78,12 @@ class Planner {
 
   JointPlan fit() {
     if (!fits(least_)) return least();
-    const Choice choice = at(path_.within_limits(furthest()));
-    return fits(choice) ? describe(choice) : least();
+    const Path::Point point = furthest();
+    // Less of something can take more, where it is rounded or placed.
+    for (const Path::Point& tried : {path_.within_limits(point), point}) {
+      if (const Choice choice = at(tried); fits(choice)) return describe(choice);
+    }
+    return least();
   }
 
   bool fits_gpus_through(Stage stage) { return fits_gpus(at(path_.end_of(stage))); }

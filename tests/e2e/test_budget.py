@@ -63,7 +63,7 @@ def test_a_repeated_recording_comes_from_the_media_cache_inside_the_plan(engine,
 
     flags += ["--mm-processor-cache-gb", 1 / 32]
     host = engine.plan(small_model, *flags)["host"]
-    assert {"name": "media cache", "bytes": 32 * MIB} in host["items"]
+    assert {"name": "media cache", "bytes": 32 * MIB, "group": "media cache"} in host["items"]
     run = engine.transcribe(small_model, *flags)
     assert run.out == without.out and run.documents()[1]["segments"]
     hits, windows = map(int, re.findall(r"the media cache had (\d+) of (\d+) windows", run.err)[0])

@@ -125,7 +125,8 @@ def test_several_models_share_a_gpu_equally_and_one_host_budget(engine, llama, t
         config = deployments.write(tmp_path / "three.yaml", order, gpus="24GiB", host_memory="6GiB")
         plans += engine("plan", "--config", config, "--json").documents()
     [device] = plans[0]["devices"]
-    assert 0 <= device["budget_bytes"] - device["planned_bytes"] < 8 * MIB
+    # The twins grow together, each by a block of the pool: 8 pages of 4 MiB.
+    assert 0 <= device["budget_bytes"] - device["planned_bytes"] < 2 * 32 * MIB
     assert lines(device, "a")["K/V pages"] == pytest.approx(lines(device, "b")["K/V pages"], rel=0.05)
     assert "activations and logits" in lines(device) and "activations and logits" not in lines(device, "a")
     assert all(lines(device, name) == lines(plans[1]["devices"][0], name) for name in models)

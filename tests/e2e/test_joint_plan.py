@@ -238,9 +238,9 @@ def test_a_spool_on_tmpfs_is_in_the_plan(engine, run, plan, models):
 
     roomy = plan(speech, "--host-memory", "8GiB", top=in_memory)
     assert items(roomy)["spool on tmpfs"] == roomy["server"]["spool_bytes"] == 256 * MIB
-    top = in_memory | {"host-memory": roomy["host"]["minimum_bytes"] + 50 * MIB}
+    top = in_memory | {"host-memory": roomy["host"]["planned_bytes"] - 200 * MIB}
     tight = plan(speech, top=top)
-    assert 8 * MIB < tight["server"]["spool_bytes"] < 50 * MIB
+    assert 8 * MIB < tight["server"]["spool_bytes"] < 60 * MIB
     assert any(notice.startswith("spool-size lowered") for notice in tight["notices"])
 
     refusal = run(speech, top=top | {"spool-size": "1GiB"}, code=3).err

@@ -102,7 +102,7 @@ def test_each_gpu_has_its_plan_beside_what_was_measured(browser, gpus, small_tex
         assert all(text.endswith("under the plan") for text in browser.each("#gpus .headroom"))
 
 
-def test_the_pool_is_shown_by_model_and_follows_the_load(browser, build, small_text_model, small_vision_model, tmp_path):
+def test_the_pool_is_shown_by_model_and_is_live(browser, build, small_text_model, small_vision_model, tmp_path):
     models = {
         MARKUP: {"model": small_text_model, "max_num_seqs": 1},
         "vision": {"model": small_vision_model, "max_num_seqs": 1},
