@@ -116,7 +116,9 @@ def test_models_on_demand_are_swapped_with_nothing_taken_and_keep_their_graphs(
     gpus, four_models, small_embedder, tmp_path, size
 ):
     keys = yaml.safe_load(four_models.read_text())
-    keys["models"].append({"served_model_name": "embedder", "model": str(small_embedder)} | SMALL)
+    keys["models"].append(
+        {"served_model_name": "embedder", "model": str(small_embedder)} | SMALL | {"max_model_len": 16}
+    )
     four_models.write_text(yaml.safe_dump(keys))
     clip = sounds.write(tmp_path / "clip.wav", sounds.music(0.8)).read_bytes()
     greedy = {"temperature": 0, "max_tokens": 3, "ignore_eos": True, "logprobs": 1}
