@@ -513,8 +513,8 @@ void lend_and_borrow(unsigned seed, Tally& tally) {
 
 TEST(SchedulerSimulation, ModelsThatLendAndBorrowReadTheirOwnTokensAndKeepTheirFloors) {
   Tally tally;
-  for (unsigned seed = 0; seed < 200; ++seed) ASSERT_NO_THROW(lend_and_borrow(seed, tally)) << "seed " << seed;
-  EXPECT_EQ(tally.completed + tally.cancelled, 48'000);
+  for (unsigned seed = 0; seed < 280; ++seed) ASSERT_NO_THROW(lend_and_borrow(seed, tally)) << "seed " << seed;
+  EXPECT_EQ(tally.completed + tally.cancelled, 67'200);
   for (const int64_t count : {tally.borrowing_steps, tally.moved_pages, tally.reclaiming_preemptions,
                               tally.cached_tokens, tally.state_copies, tally.slid_chunks}) {
     EXPECT_GT(count, 1'000);
