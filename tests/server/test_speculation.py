@@ -144,7 +144,7 @@ def test_on_a_gpu_drafts_are_checked_in_graphs_and_nothing_is_allocated(gpus, sm
             body = {"prompt": [5], "max_tokens": 24, "ignore_eos": True, "temperature": 0} | fields
             text = server.http.post("/v1/completions", json=body).raise_for_status().json()["choices"][0]["text"]
             server.wait_until_idle()
-            assert all(gpu["measured_bytes"] <= gpu["planned_bytes"] for gpu in server.memory()["gpus"])
+            assert all(gpu["measured_bytes"] <= gpu["planned_bytes"] for gpu in server.memory()["devices"])
             accepted = counter(server, str(small_text_model), "accepted_tokens")
             return text, accepted, {line[0] for line in gpus.take_log()}
 
@@ -156,6 +156,26 @@ def test_on_a_gpu_drafts_are_checked_in_graphs_and_nothing_is_allocated(gpus, sm
     assert accepted > 8
     assert "replay" in calls and "allocate" not in calls
     assert has_draft_model or "launch" not in calls
+
+
+def test_a_job_on_a_gpu_checks_drafts_that_no_graph_has_room_for(gpus, small_text_model):
+    # The penalty makes the biased tokens take turns.
+    flags = ["--prompt", "Hi", "--max-tokens", 40, "--temperature", 0, "--frequency-penalty", 2, "--logprobs", 0]
+    flags += ["--logit-bias", "70=100", "--logit-bias", "71=100", "--device", "cuda"]
+    [plain] = gpus.engine.answer(small_text_model, *flags, "--speculative-config", "method=none")["choices"]
+    [drafted] = gpus.engine.answer(small_text_model, *flags)["choices"]
+    assert drafted["token_ids"] == plain["token_ids"]
+    expected = [one["logprob"] for one in plain["logprobs"]]
+    assert [one["logprob"] for one in drafted["logprobs"]] == pytest.approx(expected, abs=0.05)
+
+
+def test_a_draft_model_may_be_padded_less(engine, tmp_path):
+    larger, smaller = (random_text_models.make(tmp_path / str(size), vocab_size=size) for size in (1008, 1000))
+    flags = ["--prompt", "Hi", "--max-tokens", 60, "--seed", 1, "--frequency-penalty", 0.1, "--ignore-eos"]
+    flags += ["--logit-bias", "70=12", "--logit-bias", "1007=10"]
+    answer = engine.answer(larger, *flags, "--speculative-config", f"model={smaller}")
+    assert answer == engine.answer(larger, *flags, "--speculative-config", "method=none")
+    assert {70, 1007} <= set(answer["choices"][0]["token_ids"])
 
 
 @pytest.mark.slow
