@@ -158,12 +158,15 @@ def test_on_a_gpu_drafts_are_checked_in_graphs_and_nothing_is_allocated(gpus, sm
     assert has_draft_model or "launch" not in calls
 
 
+@needs_simulator
 def test_a_job_on_a_gpu_checks_drafts_that_no_graph_has_room_for(gpus, small_text_model):
     # The penalty makes the biased tokens take turns.
     flags = ["--prompt", "Hi", "--max-tokens", 40, "--temperature", 0, "--frequency-penalty", 2, "--logprobs", 0]
     flags += ["--logit-bias", "70=100", "--logit-bias", "71=100", "--device", "cuda"]
     [plain] = gpus.engine.answer(small_text_model, *flags, "--speculative-config", "method=none")["choices"]
+    gpus.take_log()
     [drafted] = gpus.engine.answer(small_text_model, *flags)["choices"]
+    assert sum(event[0] == "replay" for event in gpus.take_log()) < 20
     assert drafted["token_ids"] == plain["token_ids"]
     expected = [one["logprob"] for one in plain["logprobs"]]
     assert [one["logprob"] for one in drafted["logprobs"]] == pytest.approx(expected, abs=0.05)
