@@ -9,11 +9,11 @@ constexpr Topic kTopics[] = {
     {"run", "Chat, answer a prompt, transcribe recordings or embed texts, as the model does",
      R"(engine run MODEL [PROMPT | FILE...] [FLAG...]
 
-engine run openai/whisper-base talk.mp3                      transcribe
-engine run HuggingFaceTB/SmolLM2-360M-Instruct               chat
-engine run HuggingFaceTB/SmolLM2-360M-Instruct "Sum up" a.md answer about a text
-engine run HuggingFaceTB/SmolVLM-256M-Instruct "Who?" a.jpg  answer about a picture
-engine run intfloat/e5-small-v2 lines.txt                    give each line a vector
+engine run SPEECH_MODEL talk.mp3          transcribe
+engine run CHAT_MODEL                     chat
+engine run CHAT_MODEL "Sum up" notes.md   answer about a text
+engine run VISION_MODEL "Who?" photo.jpg  answer about a picture
+engine run EMBEDDING_MODEL lines.txt      give each line a vector
 
 A MODEL is a folder or a Hugging Face name. Words that name no file are the prompt.
 More flags: engine help transcription, generate or embed.)",
