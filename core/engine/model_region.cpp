@@ -159,7 +159,7 @@ void ModelRegion::end_swap(const std::optional<std::string>& failure) {
 
 void ModelRegion::fail_waiting(Member& member, const std::string& why) {
   const Error error{Error::Code::failed, fmt::format("{} cannot be loaded: {}", member.runner.name(), why)};
-  member.runner.refuse_held([&](const Work& /*work*/) { return error; });
+  member.runner.refuse_held([&](const Work& /*work*/) { return std::optional(error); });
   if (std::exchange(member.last_failure, why) != why) loader_->say(error.message);
 }
 

@@ -131,7 +131,8 @@ std::vector<Tenant> random_tenants(std::mt19937& random) {
   std::vector<Tenant> tenants(2 + random() % 6);
   for (Tenant& tenant : tenants) {
     tenant.bytes = 1 + static_cast<int64_t>(random() % 100);
-    tenant.load_seconds = kTickSeconds * static_cast<double>(1 + tenant.bytes / 5);
+    const int64_t ticks = 1 + tenant.bytes / 5;
+    tenant.load_seconds = kTickSeconds * static_cast<double>(ticks);
   }
   return tenants;
 }
