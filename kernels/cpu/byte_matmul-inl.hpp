@@ -6,6 +6,8 @@
 namespace plimsoll::kernels::cpu::PLIMSOLL_DOT_NAMESPACE {
 
 inline constexpr int64_t kStepBytes = kPanelOutputs * sizeof(int32_t);
+// With narrow vectors a step is long already, and eight would take minutes to compile.
+inline constexpr int kUnrolledByteSteps = kLanes > 4 ? kHalfBlockSteps : 2;
 
 // A place in each panel of a strip.
 struct StripPlace {
@@ -32,8 +34,9 @@ struct Prefetcher {
 template <typename Weights, int kRows, int kVectors>
 PLIMSOLL_DOT_INLINE void add_steps(const ByteBlock& block, int half, StripPlace place, Prefetcher& prefetcher,
                                    Ints (&sums)[kRows][kVectors]) {
-#pragma GCC unroll 8
-  for (int step = half * kHalfBlockSteps; step < (half + 1) * kHalfBlockSteps; ++step) {
+#pragma GCC unroll kUnrolledByteSteps
+  for (int index = 0; index < kHalfBlockSteps; ++index) {
+    const int step = half * kHalfBlockSteps + index;
     Ints weights[kVectors];
 #pragma GCC unroll 4
     for (int v = 0; v < kVectors; ++v) {
