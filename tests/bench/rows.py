@@ -62,8 +62,19 @@ EXPERTS = (
     ),
 )
 LOOKUP = (
-    Row("free-text", "SmolLM2-360M, free text", Chat(SMOLLM, "free text"), (Target(0.98, (US_WITHOUT_LOOKUP,)),), tries=3),
-    Row("rewrite", "SmolLM2-360M, rewriting a text", Chat(SMOLLM, "rewrite"), (Target(2, (US_WITHOUT_LOOKUP,)), Target(1))),
+    Row(
+        "free-text",
+        "SmolLM2-360M, free text",
+        Chat(SMOLLM, "free text"),
+        (Target(0.98, (US_WITHOUT_LOOKUP,)),),
+        tries=3,
+    ),
+    Row(
+        "rewrite",
+        "SmolLM2-360M, rewriting a text",
+        Chat(SMOLLM, "rewrite"),
+        (Target(2, (US_WITHOUT_LOOKUP,)), Target(1)),
+    ),
 )
 TEXT = (
     Row("prompt", "SmolLM2-360M, prefill of 512", Text(SMOLLM, "int8", "prompt", 512), PROMPT),
@@ -128,7 +139,13 @@ GROWTH = (
 )
 
 COMPARED = (*SPEECH, *TEXT, PHOTO)
-GROUPS = {"speech": SPEECH, "text": TEXT, "experts": EXPERTS, "lookup": LOOKUP, "growth": tuple(row for pair in GROWTH for row in pair)}
+GROUPS = {
+    "speech": SPEECH,
+    "text": TEXT,
+    "experts": EXPERTS,
+    "lookup": LOOKUP,
+    "growth": tuple(row for pair in GROWTH for row in pair),
+}
 ALL = (*COMPARED, BUDGET, *GROUPS["growth"])
 
 

@@ -29,7 +29,14 @@ LOOKUPS = {
     "ngram-mod": ["--spec-default"],
     "ngram-cache": ["--spec-type", "ngram-cache"],
     "ngram-simple": ["--spec-type", "ngram-simple"],
-    "ngram-simple, 3 and 8": ["--spec-type", "ngram-simple", "--spec-ngram-simple-size-n", "3", "--spec-ngram-simple-size-m", "8"],
+    "ngram-simple, 3 and 8": [
+        "--spec-type",
+        "ngram-simple",
+        "--spec-ngram-simple-size-n",
+        "3",
+        "--spec-ngram-simple-size-m",
+        "8",
+    ],
 }
 # Mapped weights that it repacks would be resident twice.
 UNMAPPED = ["--load-mode", "none"]
