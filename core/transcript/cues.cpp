@@ -21,6 +21,8 @@ constexpr double kSlowColumnsPerSecond = 4;
 constexpr double kCueCost = 3;
 constexpr double kClauseCost = 4;
 constexpr double kSpaceCost = 14;
+constexpr int32_t kShortWordColumns = 3;
+constexpr double kShortWordCost = 4;  // More, after such a word.
 constexpr double kCharacterCost = 18;
 constexpr double kInsideWordCost = 26;
 constexpr double kPauseGainPerSecond = 20;  // Of a break in a pause, up to the next.
@@ -34,14 +36,19 @@ double pause_seconds(const TimedPiece& before, const TimedPiece& after) {
   return static_cast<double>(after.start_ms - before.end_ms) / 1000;
 }
 
+// In most languages the shortest words are articles and prepositions, which go with the next. In Japanese, particles
+// and endings go with the last, and are in hiragana.
+double unpunctuated_cost(const TimedPiece& before, const TimedPiece& after) {
+  if (after.follows_space) return kSpaceCost + (before.columns <= kShortWordColumns ? kShortWordCost : 0);
+  const bool is_hiragana = after.text >= "\u3041" && after.text < "\u30A0";
+  return after.is_inside_word || is_hiragana ? kInsideWordCost : kCharacterCost;
+}
+
 double break_cost(const TimedPiece& before, const TimedPiece& after) {
   const Punctuation ending = ending_of(before.text);
   if (ending == Punctuation::sentence) return 0;
-  const double unpunctuated = after.follows_space    ? kSpaceCost
-                              : after.is_inside_word ? kInsideWordCost
-                                                     : kCharacterCost;
   const double gain = kPauseGainPerSecond * std::min(pause_seconds(before, after), kLongestGainSeconds);
-  return std::max(1.0, (ending == Punctuation::clause ? kClauseCost : unpunctuated) - gain);
+  return std::max(1.0, (ending == Punctuation::clause ? kClauseCost : unpunctuated_cost(before, after)) - gain);
 }
 
 // Counts the fewest lines that pieces need.

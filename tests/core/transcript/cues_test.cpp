@@ -37,6 +37,13 @@ TEST(Cues, BreakAtPunctuation) {
   EXPECT_EQ(texts_of(split_into_cues(segment, {})), Texts{single_line(segment.text)});
 }
 
+TEST(Cues, KeepArticlesAndParticlesWithTheirWords) {
+  EXPECT_EQ(texts_of(split_into_cues({" seems to have been the first to mention Babylon.", 0, 3}, kUsual)),
+            Texts{"seems to have been the first\nto mention Babylon."});
+  EXPECT_EQ(texts_of(split_into_cues({"復興契約を交わしたことに焦点を当てています。", 0, 4}, kUsual)),
+            Texts{"復興契約を交わしたことに\n焦点を当てています。"});
+}
+
 TEST(Cues, FollowTheWordsAndLeaveAPauseEmpty) {
   const std::array<Word, 4> words{{{" we", 1, 1.5}, {" wait", 1.5, 2.25}, {" and", 5, 5.5}, {" go", 5.5, 6.5}}};
   const std::vector<Cue> cues = split_into_cues({" we wait and go", 0, 8, {}, words}, kUsual);
