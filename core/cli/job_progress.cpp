@@ -26,12 +26,6 @@ void JobProgress::begin(size_t input, std::optional<double> duration_seconds) {
   open_[input] = {0, duration_seconds};
 }
 
-double JobProgress::open_seconds_left() const {
-  double left = 0;
-  for (const auto& [input, open] : open_) left += std::max(0.0, open.duration_seconds.value_or(0) - open.done_seconds);
-  return left;
-}
-
 void JobProgress::advance(size_t input, double seconds) {
   open_[input].done_seconds = std::max(open_[input].done_seconds, seconds);
   show();

@@ -26,7 +26,6 @@ class JobProgress {
   void finish(size_t input, double duration_seconds);
 
   // Of the open inputs, as far as is known.
-  double open_seconds_left() const;
 
  private:
   struct Open {

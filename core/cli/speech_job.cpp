@@ -21,8 +21,6 @@ constexpr size_t kMaxMeasuredInputs = 2000;
 constexpr double kMaxMeasuringSeconds = 2;
 // Transcripts that wait for an earlier input's, beside one for each that may be open.
 constexpr int64_t kMaxWaitingTranscripts = 64;
-// With so much of the open recordings left for each slot, their pieces keep all slots busy.
-constexpr double kAmpleSecondsPerSlot = 60;
 
 }  // namespace
 
@@ -74,13 +72,9 @@ void SpeechJob::learn_lengths() {
   }
 }
 
-// On a CPU, long recordings side by side would all end late, and a kill would lose them all.
 bool SpeechJob::may_begin() const {
   const Capacity& capacity = planned_.plan.capacity;
-  const bool has_ample_work =
-      capacity.extra_pieces > 0 && planned_.circumstances.gpus.empty() &&
-      progress_.open_seconds_left() > kAmpleSecondsPerSlot * static_cast<double>(capacity.requests);
-  return !inputs_.empty() && !Interruption::has_come() && std::ssize(open_) < capacity.requests && !has_ample_work &&
+  return !inputs_.empty() && !Interruption::has_come() && std::ssize(open_) < capacity.requests &&
          std::cmp_less(results_.waiting(), kMaxWaitingTranscripts + capacity.requests);
 }
 

@@ -109,7 +109,7 @@ TEST_F(CommandLine, FlagsAndKeysOfGenerationReachTheirFieldsAlike) {
       "--stop a,b --stop [c] --stop-token-ids 4,5 --stop-token-ids 0 --ignore-eos -n 4 --logprobs 0 "
       "--prompt-logprobs 20 --output-format json --image /a.png --image /b,c.png --limit-mm-per-prompt image=2 "
       "--mm-processor-kwargs.max_pixels 784 --max-image-pixels 12m --image-background #ff8000 "
-      "--grammar-memory 8MiB --json-schema /s.json"));
+      "--grammar-memory 8MiB --json-schema /s.json --speculative-config.method none"));
   const Settings from_file = from_yaml(
       "{task: generate, kv-cache-dtype: int8, kv-cache-memory: 1G, enable-prefix-caching: false, chat-template: /t,\n"
       "system-prompt: s, raw: false, max-tokens: 2K, min-tokens: 3, top-k: -1, top-p: 0.5, min-p: 0.25,\n"
@@ -117,7 +117,7 @@ TEST_F(CommandLine, FlagsAndKeysOfGenerationReachTheirFieldsAlike) {
       "stop: ['a,b', '[c]'], stop-token-ids: [4, 5, 0], ignore-eos: true, n: 4, logprobs: 0, prompt-logprobs: 20,\n"
       "output-format: json, image: [/a.png, '/b,c.png'], limit-mm-per-prompt: {image: 2},\n"
       "mm-processor-kwargs: {max_pixels: 784}, max-image-pixels: 12m, image-background: '255, 128, 0',\n"
-      "grammar-memory: 8MiB, json-schema: /s.json}");
+      "grammar-memory: 8MiB, json-schema: /s.json, speculative-config: {method: none}}");
   for (const Settings& s : {from_flags, from_file}) {
     EXPECT_TRUE(s.kv_cache_type == KvCacheType::int8 && !s.prefix_caching && s.ignore_eos && !s.raw);
     EXPECT_TRUE(s.chat_template == "/t" && s.system_prompt == "s" && s.min_tokens == 3 && s.choices == 4);
@@ -133,6 +133,7 @@ TEST_F(CommandLine, FlagsAndKeysOfGenerationReachTheirFieldsAlike) {
                 s.processor_options == R"({"max_pixels":784})");
     EXPECT_EQ(s.image_background, (std::array<uint8_t, 3>{255, 128, 0}));
     EXPECT_TRUE(s.grammar_memory_bytes == 8 * kMiB && s.json_schema == "/s.json");
+    EXPECT_EQ(s.speculative_config, R"({"method":"none"})");
     for (const SettingKey& key : setting_keys()) {
       EXPECT_TRUE(key.models != Models::text || key.use == Use::server || is_given(s, key.name)) << key.name;
     }
