@@ -110,7 +110,7 @@ struct Int4Weights {
   }
 
   PLIMSOLL_DOT_INLINE static Ints steps(StripPlace details, int vector, int half) {
-    return widen_bytes(details.at(vector, half * 2 * kPanelOutputs, 1));
+    return widen_bytes(details.at(vector, 2 * kPanelOutputs * half, 1));
   }
 
   PLIMSOLL_DOT_INLINE static Bits offsets(StripPlace details, int vector, int half) {

@@ -38,14 +38,14 @@ alignas(kAlignmentBytes) inline constexpr auto kRotationFactors = [] {
 
 using Block = Floats[kBlockVectors];
 
-template <int kDistance = 1>
+template <int64_t kDistance = 1>
 PLIMSOLL_DOT_INLINE void transform(Block& x) {
 #pragma GCC unroll 16
   for (int i = 0; i < kBlockVectors; ++i) {
     if constexpr (kDistance < kLanes) {
-      const Floats signs = (lane_numbers() & kDistance) == 0 ? all(1.0F) : all(-1.0F);
+      const Floats signs = (lane_numbers() & int32_t{kDistance}) == 0 ? all(1.0F) : all(-1.0F);
       x[i] = multiply_add(x[i], signs, swap_lanes<kDistance>(x[i]));
-    } else if (const int other = i ^ kDistance / kLanes; i < other) {
+    } else if (const int64_t other = i ^ kDistance / kLanes; i < other) {
       const Floats difference = x[i] - x[other];
       x[i] += x[other];
       x[other] = difference;

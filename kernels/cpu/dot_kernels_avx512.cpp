@@ -18,7 +18,7 @@
 
 namespace plimsoll::kernels::cpu::avx512_dots {
 
-constexpr int kLanes = 16;
+constexpr int64_t kLanes = 16;
 constexpr int kStripPanels = 4;
 constexpr int kStreamPanels = 1;
 constexpr Quads kQuads = Quads::unsigned_weights;

@@ -11,7 +11,7 @@
 
 namespace plimsoll::kernels::cpu::avx_vnni_dots {
 
-constexpr int kLanes = 8;
+constexpr int64_t kLanes = 8;
 constexpr int kStripPanels = 1;
 constexpr int kStreamPanels = 2;
 constexpr Quads kQuads = Quads::unsigned_weights;

@@ -19,7 +19,7 @@
 
 namespace plimsoll::kernels::cpu::neon_dots {
 
-constexpr int kLanes = 4;
+constexpr int64_t kLanes = 4;
 constexpr int kStripPanels = 1;
 constexpr int kStreamPanels = 1;
 constexpr Quads kQuads = Quads::signed_weights;

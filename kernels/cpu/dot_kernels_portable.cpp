@@ -14,7 +14,7 @@
 
 namespace plimsoll::kernels::cpu::portable_dots {
 
-constexpr int kLanes = 4;
+constexpr int64_t kLanes = 4;
 constexpr int kStripPanels = 1;
 constexpr int kStreamPanels = 1;
 constexpr Quads kQuads = Quads::unsigned_weights;

@@ -94,7 +94,7 @@ PLIMSOLL_DOT_INLINE void reduce(Lanes (&x)[kCount]) {
     if constexpr (kDistance < kLanes) {
       x[i] = Combine::of(x[i], swap_lanes<kDistance>(x[i]));
     } else {
-      const int other = i ^ kDistance / kLanes;
+      const int64_t other = i ^ kDistance / kLanes;
       x[i] = i < other ? Combine::of(x[i], x[other]) : x[other];
     }
   }

@@ -9,7 +9,7 @@
 namespace plimsoll::kernels::cpu::PLIMSOLL_DOT_NAMESPACE {
 
 // Outputs are taken two vectors at a time, which with a whole tile hides the latency of adding.
-inline constexpr int kTakenOutputs = 2 * kLanes;
+inline constexpr int64_t kTakenOutputs = 2 * kLanes;
 
 // A vector of outputs in some panels.
 struct Outputs {
@@ -54,10 +54,10 @@ struct ByteCodes {
 };
 
 // The steps are a multiple of 4.
-template <typename Codes, int kRowWords, int kStepWords, int kRows>
+template <typename Codes, int64_t kRowWords, int64_t kStepWords, int kRows>
 PLIMSOLL_DOT_INLINE void add_pair_steps(const int32_t* words, const int8_t* pairs, const Outputs (&outputs)[2],
                                         int64_t steps, AttentionTile& tile, Ints (&sums)[kRows][2]) {
-  constexpr int kUnrolledSteps = 4;
+  constexpr int64_t kUnrolledSteps = 4;
   constexpr int64_t kVectorBytes = kLanes * Codes::kPairBytes;
   constexpr int64_t kShareBytes = kUnrolledSteps * 2 * kVectorBytes / kBlockPages;
   const std::array<Address, kBlockPages> upcoming = tile.upcoming;
@@ -189,7 +189,7 @@ PLIMSOLL_DOT_INLINE void round_to_pairs(AttentionTile& tile, int64_t row) {
   const Floats factor = all(1 / tile.weight_scales[row]);
   for (int64_t page = tile.first_page; page < tile.end_page; ++page) {
 #pragma GCC unroll 4
-    for (int step = 0; step < kPageSteps; step += kLanes) {
+    for (int64_t step = 0; step < kPageSteps; step += kLanes) {
       const float* weights = &tile.scores[row][page * kPageTokens + step];
       const auto first = as<Bits>(multiply_add(load<Floats>(weights), factor, all(kRounder)));
       const auto second = as<Bits>(multiply_add(load<Floats>(weights + kPageSteps), factor, all(kRounder)));

@@ -1,8 +1,10 @@
 // AVX-512's dot kernels in an emulator.
+#include <cstdint>
+
 #define PLIMSOLL_DOT_NAMESPACE emulated_avx512_dots
 
 namespace plimsoll::kernels::cpu::emulated_avx512_dots {
-constexpr int kLanes = 16;
+constexpr int64_t kLanes = 16;
 constexpr int kStripPanels = 4;
 constexpr int kStreamPanels = 1;
 }  // namespace plimsoll::kernels::cpu::emulated_avx512_dots

@@ -1,8 +1,10 @@
 // AVX-VNNI's dot kernels in an emulator.
+#include <cstdint>
+
 #define PLIMSOLL_DOT_NAMESPACE emulated_avx_vnni_dots
 
 namespace plimsoll::kernels::cpu::emulated_avx_vnni_dots {
-constexpr int kLanes = 8;
+constexpr int64_t kLanes = 8;
 constexpr int kStripPanels = 1;
 constexpr int kStreamPanels = 2;
 }  // namespace plimsoll::kernels::cpu::emulated_avx_vnni_dots
