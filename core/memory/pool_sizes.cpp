@@ -91,7 +91,10 @@ PoolPlan plan_pool(const Demand& demand, const std::vector<Footprint>& models) {
   std::erase(members, 0);
   if (members.empty()) return {};
 
-  PoolPlan pool{.block_bytes = choose_block_bytes(members), .models = std::vector<PoolPlan::Share>(models.size())};
+  // The media cache numbers its pages straight through the pool, so no block may end in a part of one.
+  const int64_t unit_bytes = demand.circumstances.gpus.empty() ? MediaCache::kPageBytes : 1;
+  PoolPlan pool{.block_bytes = round_up(choose_block_bytes(members), unit_bytes),
+                .models = std::vector<PoolPlan::Share>(models.size())};
   for (size_t i = 0; i < models.size(); ++i) {
     if (page_sizes[i] == 0) continue;
     const int64_t pages = models[i].capacity.pages();

@@ -212,3 +212,21 @@ def test_cudnn_reads_a_prompt_that_spans_blocks(gpus, small_text_model, tmp_path
             answers.append(answer_in(call(server, completion("second", 0, 290))))
             assert "sdpa" in {line[0] for line in gpus.take_log()}
     assert answers[0] == answers[1]
+
+
+def test_images_leave_the_prefixes_whole_where_pages_are_of_an_odd_size(build, tmp_path):
+    import random_vision_models
+
+    odd = {"num_hidden_layers": 3, "num_key_value_heads": 1, "head_dim": 128}  # 8 pages at int8 are 49.5 of 4 KiB.
+    model = random_vision_models.make(tmp_path / "vision", text_config=odd)
+    keys = {"max_model_len": 320, "max_num_seqs": 1, "kv_cache_dtype": "int8", "host_memory": "768MiB"}
+    config = deployments.write(tmp_path / "config.yaml", {"vision": {"model": model}}, **keys)
+    with Server(build, "--config", config) as server:
+        assert server.memory()["live"]["media_cache"]["shared"]
+        expected = {}
+        for seed in range(24):
+            request = completion("vision", seed, 8 * PAGE_TOKENS + 1)
+            expected[request] = answer_in(call(server, request))
+            image = pictures.saved(pictures.noise(200, 200, seed))
+            answer_in(call(server, post(CHAT, messages=question("What?", image), max_tokens=1)))
+        assert {request: answer_in(call(server, request)) for request in expected} == expected
