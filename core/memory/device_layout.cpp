@@ -341,8 +341,10 @@ class LayoutBuilder {
   int64_t workspace_bytes() const {
     int64_t bytes = 0;
     layout_.for_each_op([&](kernels::Op op) {
-      // A back end allows for a span as long as the cache, which has the pages of every group. A step's are bounded.
+      // A back end allows for a span as long as the cache, which has the pages of every group, and in a pool those of
+      // every model. A step's are bounded.
       auto* attention = std::get_if<kernels::Attention>(&op);
+      if (attention != nullptr && attention->cache.block_pages > 0) attention->cache.pages = capacity_.pages();
       if (attention != nullptr && attention->causal && capacity_.groups.count() > 1) {
         attention->cache.pages = std::min(attention->cache.pages, capacity_.pages_per_sequence());
       }

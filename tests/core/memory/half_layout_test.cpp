@@ -224,6 +224,16 @@ TEST(HalfLayout, NoSizeDependsOnTheTypeOfSixteenBits) {
   }
 }
 
+// The plan sizes the scratch, which the models share, before it knows the pool.
+TEST(HalfLayout, TheScratchDoesNotGrowWithThePool) {
+  const std::unique_ptr<kernels::Sizing> cuda = kernels::make_cuda_sizing(1);
+  const ModelSpec spec = testing::record_toy_text();
+  const Capacity capacity{.step_rows = 24, .context = 100};
+  const KvBlocks pool{.data = {64}, .blocks = 200, .block_bytes = kMiB, .block_pages = 8};
+  EXPECT_EQ(lay_out_device(spec, capacity, *cuda, {64}, {64}, WeightFormat::f16, pool).scratch.bytes(),
+            lay_out_device(spec, capacity, *cuda).scratch.bytes());
+}
+
 TEST(HalfLayout, ALlamaLayerIsEightOpsOnAStreamInFloats) {
   const DeviceLayout layout = half_layout(testing::record_toy_text(), WeightFormat::bf16);
   EXPECT_EQ(layout.decoder.size(), 2 * 8 + 3);  // With the embedding, the angles and the last norm.
