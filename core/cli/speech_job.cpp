@@ -179,7 +179,8 @@ bool SpeechJob::end_channel(Open& open) {
 
 void SpeechJob::go_live(Open& open) {
   open.transcription.reset();
-  results_.console.note("the pipe is no faster than speech, so text is given live; Ctrl-C ends it");
+  results_.console.note(
+      "the pipe is no faster than speech, so text is given live; Ctrl-C ends it. For a slow download, give --no-live");
   results_.console.bar().clear();
   TranscriptionRequest request = request_;
   request.word_timestamps = model_.times_words();

@@ -1,11 +1,12 @@
 #pragma once
 
 #include <algorithm>
+#include <utility>
 
 namespace plimsoll {
 
 // Tells a microphone or a broadcast from a file that comes through a pipe, which may stall too. A backlog at the start
-// counts for nothing.
+// counts for nothing, but the more has come in a rush beyond one, the longer a pipe must keep to the pace of speech.
 class PipePace {
  public:
   // The reader has waited so long, and then got so much sound.
@@ -13,9 +14,16 @@ class PipePace {
     if (waited_seconds > 0) {
       // A stall pays only for the burst before it, and not for a rush after it.
       const bool keeps_pace = sound_seconds_ <= (waited_seconds_ + waited_seconds) * kFastestSpeed + kSlackSeconds;
-      if (waits_ == 0 || !keeps_pace) *this = {};
-      if (waits_++ > 0) waited_seconds_ = std::min(waited_seconds_ + waited_seconds, sound_seconds_ + kSlackSeconds);
-      is_live_ = waits_ > kLeastWaits && sound_seconds_ >= kLeastSeconds;
+      if (std::exchange(has_waited_, true) && keeps_pace) {
+        waited_seconds_ = std::min(waited_seconds_ + waited_seconds, sound_seconds_ + kSlackSeconds);
+      } else {
+        rushed_seconds_ += sound_seconds_;
+        waited_seconds_ = sound_seconds_ = paced_seconds_ = 0;
+      }
+      const double least = std::clamp((rushed_seconds_ - kBacklogSeconds) / 4, kLeastSeconds, kMostSeconds);
+      // No one stall decides it.
+      is_live_ = sound_seconds_ >= least && paced_seconds_ >= least / 2;
+      paced_seconds_ = sound_seconds_;
     }
     sound_seconds_ += sound_seconds;
   }
@@ -25,13 +33,16 @@ class PipePace {
  private:
   static constexpr double kFastestSpeed = 1.2;
   static constexpr double kSlackSeconds = 0.15;
-  static constexpr int kLeastWaits = 2;
   static constexpr double kLeastSeconds = 0.8;
+  static constexpr double kMostSeconds = 10;
+  static constexpr double kBacklogSeconds = 30;
 
+  bool has_waited_ = false;
+  double rushed_seconds_ = 0;
   // Since the first wait of a run that has kept to that speed.
-  int waits_ = 0;
   double waited_seconds_ = 0;
   double sound_seconds_ = 0;
+  double paced_seconds_ = 0;  // The sound before the last wait.
   bool is_live_ = false;
 };
 

@@ -152,5 +152,20 @@ TEST(PipePace, ADownloadIsNotEvenIfItStalls) {
   EXPECT_FALSE(live_after(pace, 500, 0.01, 10));
 }
 
+TEST(PipePace, OneStallAfterUnevenBurstsIsNotLive) {
+  PipePace pace;
+  EXPECT_FALSE(live_after(pace, 1, 0.001, 3));
+  EXPECT_FALSE(live_after(pace, 1, 0.001, 100));
+  EXPECT_FALSE(live_after(pace, 1, 2, 100));
+}
+
+TEST(PipePace, AFastDownloadMustStaySlowForLong) {
+  PipePace pace;
+  EXPECT_FALSE(live_after(pace, 3000, 0.01, 10));
+  EXPECT_FALSE(live_after(pace, 50, 0.1, 5));
+  EXPECT_FALSE(live_after(pace, 100, 0.01, 10));
+  EXPECT_LT(live_after(pace, 200, 0.1, 5).value_or(99), 11);
+}
+
 }  // namespace
 }  // namespace plimsoll
