@@ -1,6 +1,8 @@
 #include "core/cli/interruption.hpp"
 
 #include <atomic>
+#include <cstdint>
+#include <ctime>
 
 #include "preprocess/audio/input_bytes.hpp"
 
@@ -9,7 +11,11 @@ namespace {
 
 constexpr std::array kSignals{SIGINT, SIGTERM};
 
+// timeout(1) signals its child and then its group, and other wrappers pass on what a terminal has sent to both.
+constexpr int64_t kEchoMs = 500;
+
 std::atomic<int> received = 0;
+std::atomic<int64_t> received_ms = 0;
 std::atomic<ThreadWaiter*> to_wake = nullptr;
 
 void end_by(int signal) {
@@ -18,7 +24,14 @@ void end_by(int signal) {
 }
 
 void on_signal(int signal) {
-  if (received.exchange(signal) != 0) return end_by(signal);
+  timespec now{};
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  const int64_t now_ms = now.tv_sec * 1000 + now.tv_nsec / 1'000'000;
+  if (int64_t first_ms = 0; !received_ms.compare_exchange_strong(first_ms, now_ms)) {
+    if (now_ms - first_ms > kEchoMs) end_by(signal);
+    return;
+  }
+  received = signal;
   audio::end_pipes();
   if (ThreadWaiter* waiter = to_wake) waiter->wake();
 }

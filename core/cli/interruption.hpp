@@ -8,7 +8,7 @@
 namespace plimsoll {
 
 // While it lives, the first SIGINT or SIGTERM only ends the pipes that are read and wakes the waiter, so that a job can
-// keep what it has. The next ends the process. There is one at a time.
+// keep what it has. One that comes later ends the process. There is one at a time.
 class Interruption {
  public:
   explicit Interruption(ThreadWaiter& waiter);

@@ -159,14 +159,20 @@ class PipeBytes final : public InputBytes {
   void on_empty(const std::function<void()>& call) override { on_empty_ = call; }
 
  private:
-  // False if the pipes have been ended. Whoever made this one may have left it non-blocking.
-  bool await_bytes() {
+  // Whoever made the pipe may have left it non-blocking.
+  void await_bytes() {
     pollfd readable{.fd = pipe_.get(), .events = POLLIN};
-    if (poll(&readable, 1, 0) > 0) return !pipes_have_ended;
+    if (pipes_have_ended || poll(&readable, 1, 0) > 0) return;
     if (on_empty_) on_empty_();
     while (!pipes_have_ended && poll(&readable, 1, kEndCheckMs) <= 0) {
     }
-    return !pipes_have_ended;
+  }
+
+  // The last words before an interruption are still in the pipe. Its writer may go on, so they are counted once.
+  int64_t bytes_allowed() {
+    if (!pipes_have_ended) return INT64_MAX;
+    if (int in_pipe = 0; !end_) end_ = position_ + (ioctl(pipe_.get(), FIONREAD, &in_pipe) == 0 ? in_pipe : 0);
+    return *end_ - position_;
   }
 
   void keep_until(int64_t end) {
@@ -180,15 +186,17 @@ class PipeBytes final : public InputBytes {
   size_t read_pipe(std::span<char> buffer) {
     size_t done = 0;
     while (done < buffer.size() && !has_ended_) {
-      const ssize_t count = await_bytes() ? read(pipe_.get(), &buffer[done], buffer.size() - done) : 0;
+      await_bytes();
+      const size_t wanted = std::min<size_t>(buffer.size() - done, bytes_allowed());
+      const ssize_t count = wanted > 0 ? read(pipe_.get(), &buffer[done], wanted) : 0;
       if (count >= 0) {
         done += count;
+        position_ += count;
         has_ended_ = count == 0;
       } else if (errno != EAGAIN && errno != EINTR) {
         throw_errno("cannot be read");
       }
     }
-    position_ += static_cast<int64_t>(done);
     return done;
   }
 
@@ -196,6 +204,7 @@ class PipeBytes final : public InputBytes {
   KeptBytes kept_;
   std::function<void()> on_empty_;
   int64_t position_ = 0;
+  std::optional<int64_t> end_;  // Once the pipes have been ended.
   bool has_ended_ = false;
   bool is_seekable_ = false;
   bool is_streaming_ = false;

@@ -38,7 +38,7 @@ class InputBytes {
 // "-" is standard input. A spool on tmpfs is refused past `max_kept_bytes`.
 std::unique_ptr<InputBytes> open_input_bytes(const std::string& path, int64_t max_kept_bytes = INT64_MAX);
 
-// From now on, every pipe of the process is at its end. Safe in a signal handler.
+// From now on, every pipe of the process ends after the bytes that are in it. Safe in a signal handler.
 void end_pipes();
 
 }  // namespace plimsoll::audio

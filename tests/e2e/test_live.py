@@ -47,12 +47,15 @@ def test_ctrl_c_ends_a_live_recording_and_keeps_it(engine, small_model, tmp_path
     flags = ["--language=en", "--no-temperature-fallback", "--output-dir", tmp_path, "--output-format=json,srt"]
     with start(engine, small_model, *flags) as process:
         seconds = keep_quiet_until_live(process)
-        # More than the pipe holds, so the start of it has been read when this returns.
+        # More than the pipe holds, so the end of it is still there when this returns.
         process.stdin.write(pcm(sounds.music(24)))
+        process.send_signal(signal.SIGINT)
+        # As timeout(1) does.
+        time.sleep(0.01)
         process.send_signal(signal.SIGINT)
         assert process.wait() == -signal.SIGINT
     document = json.loads((tmp_path / "stdin.json").read_text())
-    assert "error" not in document and document["segments"] and seconds + 4 < document["duration"] < seconds + 24.1
+    assert "error" not in document and document["segments"] and abs(document["duration"] - seconds - 24) < 0.1
     assert sorted(os.listdir(tmp_path)) == [".plimsoll", "stdin.json", "stdin.srt"]
 
 
