@@ -159,7 +159,7 @@ void Router::dispatch(http::SocketExchange& exchange, const http::Error* refusal
   if (const std::optional<http::Error> closed = closure(); closed && use != Use::metrics && use != Use::report) {
     throw http::Error(*closed);
   }
-  if (is_realtime) return openai::realtime(parts_.context, exchange);
+  if (is_realtime) return openai::realtime(parts_.context, exchange, [this] { return closure().has_value(); });
   api != nullptr ? api->answer(parts_.context, exchange) : route->answer(parts_, exchange);
 }
 

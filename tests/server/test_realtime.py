@@ -133,6 +133,20 @@ def test_a_bad_event_is_named_and_the_session_goes_on(speech):
             socket.recv()
 
 
+def test_a_server_that_stops_completes_the_open_item_and_does_not_wait_for_the_client(build, small_model):
+    flags = ["--no-temperature-fallback", "--shutdown-timeout", 3000, "--threads", 1]
+    with Server(build, small_model, *flags) as server, connect(server) as session:
+        session.update(turn_detection=None)
+        session.append(pcm(sounds.music(2)))
+        session.update()
+        server.process.terminate()
+        assert session.until(COMPLETED).transcript
+        assert "shutting down" in session.until("error").error.message
+        with pytest.raises(websockets.ConnectionClosedOK, match="1001"):
+            session.connection.recv()
+        assert server.process.wait(60) == 0
+
+
 def test_the_handshake_is_guarded_as_other_routes_are(build, small_model):
     def status(**how):
         with pytest.raises(websockets.InvalidStatus) as refusal:

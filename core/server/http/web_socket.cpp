@@ -2,7 +2,9 @@
 
 #include <boost/asio/io_context.hpp>
 #include <boost/beast/websocket/stream.hpp>
+#include <optional>
 #include <string>
+#include <utility>
 
 namespace plimsoll::http {
 namespace {
@@ -13,6 +15,7 @@ using beast::error_code;
 
 constexpr size_t kKeyBytes = 24;
 constexpr double kClosingSeconds = 2;
+constexpr double kStopCheckSeconds = 0.25;
 
 // The exchange's socket, as a synchronous stream for Beast.
 struct Transport {
@@ -28,7 +31,7 @@ struct Transport {
   size_t read_some(const Buffers& buffers, error_code& error) {
     return on_first<asio::mutable_buffer>(buffers, error, [&](asio::mutable_buffer buffer) {
       return exchange.receive_switched({static_cast<char*>(buffer.data()), buffer.size()},
-                                       deadline_after(idle_seconds));
+                                       closed_by ? *closed_by : await_input());
     });
   }
   template <class Buffers>
@@ -57,8 +60,20 @@ struct Transport {
     return 0;
   }
 
+  // Returns when the client's time is up.
+  Deadline await_input() const {
+    const Deadline deadline = deadline_after(idle_seconds);
+    for (Deadline check = Clock::now(); check < deadline && !exchange.has_input(check);
+         check = deadline_after(kStopCheckSeconds)) {
+      if (is_stopping()) throw WebSocket::Stopping();
+    }
+    return deadline;
+  }
+
   SocketExchange& exchange;
   double idle_seconds;
+  std::function<bool()> is_stopping;
+  std::optional<Deadline> closed_by;
 };
 
 // The server closes the socket when the route returns.
@@ -88,8 +103,9 @@ void WebSocket::check_request(SocketExchange& exchange) {
 }
 
 WebSocket::WebSocket(SocketExchange& exchange, std::string_view protocol, double idle_seconds,
-                     int64_t max_message_bytes)
-    : state_(new State{beast::websocket::stream<Transport, false>(Transport{exchange, idle_seconds})}) {
+                     int64_t max_message_bytes, std::function<bool()> is_stopping)
+    : state_(new State{
+          beast::websocket::stream<Transport, false>(Transport{exchange, idle_seconds, std::move(is_stopping)})}) {
   beast::websocket::request_type request(beast::http::verb::get, "/", 11);
   for (const char* name : {"Connection", "Upgrade", "Sec-WebSocket-Version", "Sec-WebSocket-Key"}) {
     request.set(name, exchange.header(name));
@@ -124,7 +140,7 @@ void WebSocket::write(std::string_view text, bool is_last) {
 }
 
 void WebSocket::close(Closing why) {
-  state_->stream.next_layer().idle_seconds = kClosingSeconds;
+  state_->stream.next_layer().closed_by = deadline_after(kClosingSeconds);
   error_code ignored;
   state_->stream.close(beast::websocket::close_reason(static_cast<uint16_t>(why)), ignored);
 }

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <exception>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string_view>
@@ -13,7 +15,10 @@ namespace plimsoll::http {
 // block, and throw Abandoned once the connection has ended.
 class WebSocket {
  public:
-  enum class Closing : uint16_t { policy = 1008, server_error = 1011, try_later = 1013 };
+  enum class Closing : uint16_t { going_away = 1001, policy = 1008, server_error = 1011, try_later = 1013 };
+
+  // A read would have waited while the server stops. The socket can still be written to, and closed.
+  struct Stopping : std::exception {};
 
   struct Piece {
     std::string_view bytes;
@@ -26,7 +31,8 @@ class WebSocket {
 
   // Answers the handshake, with `protocol` if the client offers it. A client that stays silent for `idle_seconds`, or
   // sends a longer message, is dropped.
-  WebSocket(SocketExchange& exchange, std::string_view protocol, double idle_seconds, int64_t max_message_bytes);
+  WebSocket(SocketExchange& exchange, std::string_view protocol, double idle_seconds, int64_t max_message_bytes,
+            std::function<bool()> is_stopping);
   WebSocket(const WebSocket&) = delete;
   WebSocket& operator=(const WebSocket&) = delete;
   ~WebSocket();

@@ -55,19 +55,24 @@ std::string text_at(const json::object& event, std::string_view key) {
 // Its audio and the text of its open item wait in the spool. Each pass of the model is a request like any other.
 class Session final : LiveTranscriber::Listener {
  public:
-  Session(Context& context, http::SocketExchange& exchange, RealtimeOptions options, Semaphore::Permit permit)
+  Session(Context& context, http::SocketExchange& exchange, RealtimeOptions options, Semaphore::Permit permit,
+          const std::function<bool()>& is_stopping)
       : context_(context),
         exchange_(exchange),
+        is_stopping_(is_stopping),
         options_(std::move(options)),
         permit_(std::move(permit)),
         socket_(exchange, "realtime", std::max(kLeastIdleSeconds, context.settings.idle_timeout_seconds),
-                kMaxEventBytes),
+                kMaxEventBytes, is_stopping),
         spool_({context.spool_folder}) {}
 
   void run() {
     try {
       send("session.created", R"("session":)" + options_.as_json(id_));
-      for (;;) take_event();
+      take_events();
+      if (live_ && live_->heard_ms() > item_start_ms_) commit();
+      send_error({503, "the server is shutting down"});
+      socket_.close(Closing::going_away);
     } catch (const Refusal& refusal) {
       const bool is_ours = refusal.code != Error::Code::invalid_request;
       send_error({is_ours ? 503 : 400, refusal.what()});
@@ -84,8 +89,20 @@ class Session final : LiveTranscriber::Listener {
   }
 
  private:
+  // Until the server stops, and the client's audio so far has been taken.
+  void take_events() try {
+    for (;;) {
+      // Where passes are slow, the socket is never found empty after one.
+      if (live_ && !exchange_.has_input(deadline_after(is_behind() ? kCatchUpSeconds : 0)) && !is_stopping_()) {
+        live_->update();
+      }
+      take_event();
+    }
+  } catch (const http::WebSocket::Stopping&) {
+    return;
+  }
+
   void take_event() {
-    if (live_ && !exchange_.has_input(deadline_after(is_behind() ? kCatchUpSeconds : 0))) live_->update();
     RealtimeEventReader reader([this](std::span<const char> bytes) { append(bytes); });
     std::array<char, 2048> buffer;
     http::WebSocket::Piece piece;
@@ -120,8 +137,7 @@ class Session final : LiveTranscriber::Listener {
       if (!live_ || live_->heard_ms() == item_start_ms_) {
         throw http::Error(400, "no audio has come since the last commit", {}, "input_audio_buffer_commit_empty");
       }
-      live_->commit();
-      complete_item();
+      commit();
     } else if (type == "input_audio_buffer.clear") {
       if (live_) live_->clear();
       text_.drain([](std::string_view) {});
@@ -202,6 +218,11 @@ class Session final : LiveTranscriber::Listener {
     complete_item();
   }
 
+  void commit() {
+    live_->commit();
+    complete_item();
+  }
+
   void complete_item() {
     send("input_audio_buffer.committed",
          fmt::format(R"("item_id":"{}","previous_item_id":{})", item_id_, previous_item_));
@@ -243,6 +264,7 @@ class Session final : LiveTranscriber::Listener {
 
   Context& context_;
   http::SocketExchange& exchange_;
+  const std::function<bool()>& is_stopping_;
   const std::string id_ = random_id("sess_");
   RealtimeOptions options_;
   Semaphore::Permit permit_;
@@ -263,13 +285,13 @@ class Session final : LiveTranscriber::Listener {
 
 }  // namespace
 
-void realtime(Context& context, http::SocketExchange& exchange) {
+void realtime(Context& context, http::SocketExchange& exchange, const std::function<bool()>& is_stopping) {
   http::WebSocket::check_request(exchange);
   RealtimeOptions options{.model = &choose_model(context, exchange.parameter("model"), OutputKind::transcript)};
   std::optional<Semaphore::Permit> permit = context.spool.acquire(
       spool_price(options.sample_rate), exchange, context.queue_deadline(), context.capacity.max_uploads());
   if (!permit) refuse_as_busy(context);
-  Session(context, exchange, std::move(options), std::move(*permit)).run();
+  Session(context, exchange, std::move(options), std::move(*permit), is_stopping).run();
 }
 
 }  // namespace plimsoll::openai

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string_view>
 
 #include "core/server/http/socket_exchange.hpp"
@@ -10,7 +11,7 @@ namespace plimsoll::openai {
 inline constexpr std::string_view kRealtimePath = "/v1/realtime";
 
 // A transcription session of OpenAI's Realtime API, over a WebSocket. Until the handshake it fails as any route does,
-// and after it with an event.
-void realtime(Context& context, http::SocketExchange& exchange);
+// and after it with an event. Once `is_stopping`, it ends as soon as it has transcribed what has come.
+void realtime(Context& context, http::SocketExchange& exchange, const std::function<bool()>& is_stopping);
 
 }  // namespace plimsoll::openai
