@@ -25,8 +25,6 @@ class JobProgress {
   // The input need not have begun.
   void finish(size_t input, double duration_seconds);
 
-  // Of the open inputs, as far as is known.
-
  private:
   struct Open {
     double done_seconds = 0;
