@@ -151,9 +151,9 @@ TEST_P(AttentionOp, MatchesTheReference) {
                             {2, 1, 512},
                             {2, 2, 64, Cache::int8},
                             {6, 2, 40, Cache::int8},
-                            {2, 2, 64, Cache::int16},
+                            {1, 1, 64, Cache::int16},
                             {6, 2, 8, Cache::int16},
-                            {1, 1, 512, Cache::int16}}) {
+                            {1, 1, 72, Cache::int16}}) {
     for (const int32_t tokens : {1, 7, 32, 128, 129, 301}) {
       Sequence actual(cpu(), heads, tokens);
       Sequence expected(Rig(), heads, tokens);

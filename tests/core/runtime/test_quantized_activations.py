@@ -44,31 +44,36 @@ def measure(generate_probe, folder, chunks, exact, **options):
     return divergence(exact, logprobs, tokens), math.exp(-sum(row[0].logprob for row in rows) / len(rows))
 
 
-def check(generate_probe, folder, chunks, int8_ratio, **options):
+def divergences(generate_probe, folder, chunks, **options):
+    """For int8 and then int4: ours, ours with 16-bit activations, and that of llama.cpp's format."""
     exact = reference_logprobs(folder, chunks)
-    for quantization, peer, ratio in (("int8", round_as_q8_0, int8_ratio), ("int4", round_as_q4_0, 1)):
+    for quantization, peer in (("int8", round_as_q8_0), ("int4", round_as_q4_0)):
         theirs = divergence(exact, *reference_logprobs(folder, chunks, peer).topk(TOP))
-        (ours, perplexity), (wide, wide_perplexity) = (
-            measure(
-                generate_probe, folder, chunks, exact, quantization=quantization, quantize_activations=on, **options
-            )
-            for on in ("true", "false")
-        )
+        options["quantization"] = quantization
+        ours, perplexity = measure(generate_probe, folder, chunks, exact, **options)
+        wide, wide_perplexity = measure(generate_probe, folder, chunks, exact, quantize_activations=False, **options)
         print(f"{quantization}: KL {ours:.5f}, {wide:.5f} with 16-bit activations, and {theirs:.5f} for llama.cpp's")
         print(f"perplexity {perplexity:.3f}, and {wide_perplexity:.3f} with 16-bit activations")
         assert ours != wide
-        assert ours <= ratio * theirs
         assert perplexity == pytest.approx(wide_perplexity, rel=0.01)
+        yield ours, wide, theirs
 
 
 def test_a_random_model(generate_probe, tmp_path):
-    """Normal numbers have no outliers for the rotation to spread, so a layer's squared error is 2.7 times Q8_0's."""
     model = random_text_models.make(tmp_path, "llama", "float16", intermediate_size=640, tie_word_embeddings=False)
-    check(generate_probe, model, [random.Random(seed).choices(range(3, 250), k=400) for seed in range(2)], 2.7)
+    chunks = [random.Random(seed).choices(range(3, 250), k=400) for seed in range(2)]
+    (int8, _, q8_0), (int4, wide_int4, _) = divergences(generate_probe, model, chunks)
+    # Normal numbers have no outliers for the rotation to spread, so a layer's squared error is 2.7 times Q8_0's.
+    assert int8 <= 2.7 * q8_0
+    # Beside 4-bit weights, the activations add no more than all of Q8_0 loses.
+    assert int4 <= wide_int4 + q8_0
 
 
 @pytest.mark.slow
 def test_smollm2(generate_probe, smollm2, data):
     text = (data / "text" / "wikitext-2-test.txt").read_text()[:20_000]
     tokens = transformers.AutoTokenizer.from_pretrained(smollm2)(text, verbose=False).input_ids
-    check(generate_probe, smollm2, [tokens[:512], tokens[512:1024]], 2, max_model_len=1024)
+    chunks = [tokens[:512], tokens[512:1024]]
+    (int8, _, q8_0), (int4, _, q4_0) = divergences(generate_probe, smollm2, chunks, max_model_len=1024)
+    assert int8 <= 2 * q8_0
+    assert int4 <= q4_0
