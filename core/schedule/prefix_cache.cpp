@@ -4,6 +4,11 @@
 #include <sodium/crypto_generichash_blake2b.h>
 
 namespace plimsoll {
+namespace {
+
+int64_t buckets_for(int64_t pages) { return (pages + 1) / 2; }
+
+}  // namespace
 
 // With the chain in the salt, a page of 32 tokens is one block of the hash.
 PrefixDigest next_digest(const PrefixDigest& prefix, std::span<const int32_t> page) {
@@ -15,9 +20,11 @@ PrefixDigest next_digest(const PrefixDigest& prefix, std::span<const int32_t> pa
   return next;
 }
 
-int64_t PrefixCache::memory_bytes(int64_t pages) { return pages * int64_t{sizeof(Entry) + sizeof(PageId)}; }
+int64_t PrefixCache::memory_bytes(int64_t pages) {
+  return pages * int64_t{sizeof(Entry)} + buckets_for(pages) * int64_t{sizeof(PageId)};
+}
 
-PrefixCache::PrefixCache(int32_t pages) : entries_(pages), buckets_(pages, kNoPage) {
+PrefixCache::PrefixCache(int32_t pages) : entries_(pages), buckets_(buckets_for(pages), kNoPage) {
   PLIMSOLL_CHECK(sodium_init() >= 0);  // Picks the code for this CPU.
 }
 

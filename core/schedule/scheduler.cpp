@@ -1,14 +1,28 @@
 #include "core/schedule/scheduler.hpp"
 
 #include <algorithm>
+#include <initializer_list>
 
 #include "core/support/bytes.hpp"
 
 namespace plimsoll {
 namespace {
 
-// There are 20 blocks, and malloc may round each up to a page of memory.
-constexpr int64_t kAllocatorBytes = 20 * (4 * kKiB);
+// Malloc gives each block a header. It maps only the large ones apart, and rounds those up to a page of memory.
+constexpr int64_t kHeapBlocks = 20;
+constexpr int64_t kHeaderBytes = 32;
+constexpr int64_t kLeastMappedBytes = 128 * kKiB - kHeaderBytes;
+
+// Each part is the sum of one or more of the blocks.
+int64_t with_allocator_bytes(std::initializer_list<int64_t> parts) {
+  int64_t bytes = kHeapBlocks * kHeaderBytes;
+  int64_t mapped_blocks = 0;
+  for (const int64_t part : parts) {
+    bytes += part;
+    mapped_blocks += part / kLeastMappedBytes;
+  }
+  return bytes + std::min(mapped_blocks, kHeapBlocks) * 4 * kKiB;
+}
 
 BlockTables::Limits table_limits(const SchedulerLimits& limits) {
   return {.tables = limits.running,
@@ -38,12 +52,12 @@ int32_t pop(std::vector<int32_t>& ids) {
 }  // namespace
 
 int64_t Scheduler::memory_bytes(const SchedulerLimits& limits, int64_t blocks, int64_t block_pages) {
-  return limits.requests * int64_t{sizeof(Request) + sizeof(RequestId)} +
-         limits.sequences * int64_t{sizeof(Sequence) + sizeof(SequenceId)} +
-         limits.running *
-             (int64_t{sizeof(SequenceId) + sizeof(Chunk)} + limits.groups.count() * int64_t{sizeof(PageCopy)}) +
-         RankQueue::memory_bytes(limits.sequences) + RankQueue::memory_bytes(limits.requests) +
-         BlockTables::memory_bytes(table_limits(limits), blocks, block_pages) + kAllocatorBytes;
+  return with_allocator_bytes({limits.requests * int64_t{sizeof(Request) + sizeof(RequestId)},
+                               limits.sequences * int64_t{sizeof(Sequence) + sizeof(SequenceId)},
+                               limits.running * (int64_t{sizeof(SequenceId) + sizeof(Chunk)} +
+                                                 limits.groups.count() * int64_t{sizeof(PageCopy)}),
+                               RankQueue::memory_bytes(limits.sequences), RankQueue::memory_bytes(limits.requests),
+                               BlockTables::memory_bytes(table_limits(limits), blocks, block_pages)});
 }
 
 Scheduler::Scheduler(const SchedulerLimits& limits, const PoolTerms& terms, MovePages move_pages)

@@ -521,7 +521,16 @@ TEST(SchedulerSimulation, ModelsThatLendAndBorrowReadTheirOwnTokensAndKeepTheirF
   }
 }
 
-TEST(SchedulerMemory, IsWhatItSaysWithAPageOfRoundingForEachBlock) {
+TEST(SchedulerMemory, ASmallOneIsNotChargedForWholePages) {
+  const SchedulerLimits limits{
+      .requests = 1, .sequences = 1, .running = 1, .step_rows = 16, .context = 512, .pages = 16, .page_tokens = 32};
+  const testing::HeapMeter heap;
+  const Scheduler scheduler(limits);
+  EXPECT_LE(heap.peak_bytes(), Scheduler::memory_bytes(limits));
+  EXPECT_LE(Scheduler::memory_bytes(limits), heap.peak_bytes() + kKiB);
+}
+
+TEST(SchedulerMemory, IsWhatItSaysWithMallocsRounding) {
   for (const auto& [caching, state_slots] : {std::pair(false, 0), {true, 0}, {true, 300}}) {
     const SchedulerLimits limits{.requests = 1024,
                                  .sequences = 2048,
@@ -535,9 +544,9 @@ TEST(SchedulerMemory, IsWhatItSaysWithAPageOfRoundingForEachBlock) {
                                  .groups = {2, 5, 1024}};
     const testing::HeapMeter heap;
     const Scheduler scheduler(limits);
-    const int64_t blocks = heap.allocations();
-    const int64_t bytes = heap.asked_bytes();
-    EXPECT_LE(bytes + blocks * 4 * kKiB, Scheduler::memory_bytes(limits));
+    const int64_t bytes = heap.peak_bytes();
+    EXPECT_LE(heap.allocations(), state_slots > 0 ? 24 : 20);
+    EXPECT_LE(bytes, Scheduler::memory_bytes(limits));
     EXPECT_LE(Scheduler::memory_bytes(limits), bytes + (state_slots > 0 ? 96 : 80) * kKiB);
   }
 }

@@ -137,8 +137,7 @@ TEST(BlockPool, TheTablesOfAMemberAreWhatItSays) {
   const testing::HeapMeter heap;
   const Scheduler scheduler(kLimits, {&pool, kBlockPages, kFloorBlocks}, [](auto) {});
   const int64_t planned_bytes = Scheduler::memory_bytes(kLimits, pool.blocks(), kBlockPages);
-  const int64_t allocations = heap.allocations() - 1;  // The pool's list of members is a few bytes.
-  EXPECT_LE(heap.asked_bytes() + allocations * 4 * kKiB, planned_bytes + kKiB);
+  EXPECT_LE(heap.peak_bytes(), planned_bytes);
   EXPECT_LE(planned_bytes, heap.asked_bytes() + 84 * kKiB);
 }
 
