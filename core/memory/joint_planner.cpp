@@ -13,6 +13,7 @@
 #include "core/memory/pool_sizes.hpp"
 #include "core/memory/remedies.hpp"
 #include "core/memory/server_sizer.hpp"
+#include "core/memory/stage_fitting.hpp"
 #include "core/support/error.hpp"
 
 namespace plimsoll {
@@ -76,9 +77,9 @@ class Planner {
 
   JointPlan least() const { return describe(least_); }
 
-  JointPlan fit() {
+  JointPlan fit(Stage last) {
     if (!fits(least_)) return least();
-    const Path::Point point = furthest();
+    const Path::Point point = furthest(last);
     // Less of something can take more, where it is rounded or placed.
     for (const Path::Point& tried : {path_.within_limits(point), point}) {
       if (const Choice choice = at(tried); fits(choice)) return describe(choice);
@@ -87,13 +88,14 @@ class Planner {
   }
 
   bool fits_gpus_through(Stage stage) { return fits_gpus(at(path_.end_of(stage))); }
+  bool fits_host_through(Stage stage) { return fits_host(at(path_.end_of(stage))); }
 
  private:
   // The host goes first, as if the GPUs had no limit. Otherwise a larger GPU, whose longer context takes host memory
   // too, would cost connections.
-  Path::Point furthest() {
+  Path::Point furthest(Stage last_host_stage) {
     Path::Point for_host =
-        path_.furthest([&](const Path::Point& tried) { return fits_host(at(tried)); }, Stage::host_caches);
+        path_.furthest([&](const Path::Point& tried) { return fits_host(at(tried)); }, last_host_stage);
     if (!has_gpus()) return for_host;
     const Stage last =
         std::min(demand_.last_gpu_stage, has_large_gpus(demand_.circumstances) ? Stage::rest : Stage::caches);
@@ -215,10 +217,14 @@ JointPlan make_plan(const Demand& demand) {
   return joint;
 }
 
-JointPlan fit_as_given(const Demand& demand) { return Planner(demand).fit(); }
+JointPlan fit_as_given(const Demand& demand) { return fit_through(demand, Stage::host_caches); }
+
+JointPlan fit_through(const Demand& demand, Stage stage) { return Planner(demand).fit(stage); }
 
 JointPlan least_plan(const Demand& demand) { return Planner(demand).least(); }
 
 bool fits_gpus_through(const Demand& demand, Stage stage) { return Planner(demand).fits_gpus_through(stage); }
+
+bool fits_host_through(const Demand& demand, Stage stage) { return Planner(demand).fits_host_through(stage); }
 
 }  // namespace plimsoll

@@ -11,6 +11,7 @@
 #include "core/memory/demand_copy.hpp"
 #include "core/memory/model_sizer.hpp"
 #include "core/memory/offload.hpp"
+#include "core/memory/stage_fitting.hpp"
 #include "core/settings/gpu_keys.hpp"
 
 namespace plimsoll {
@@ -128,14 +129,19 @@ JointPlan fit_automatically(const Demand& demand, const std::vector<Move>& moves
   });
   const int64_t with_weights = std::ranges::find(moves, OffloadPart::Kind::attention, &Move::kind) - moves.begin();
   const int64_t wanted = first_to_pass(binds_cache ? std::ssize(moves) : with_weights, is_enough);
-  if (JointPlan joint = fit_as_given(whole.with_moves(wanted)); joint.whole.fits) {
-    whole.add_notices(joint);
-    return joint;
+  const auto is_held = [&](int64_t count) { return fits_host_through(whole.with_moves(count), Stage::context); };
+  const auto with_cut_context = [&](int64_t count) -> const Demand& {
+    return cut.with_moves(std::max(count, first_to_pass(std::ssize(moves), is_possible)));
+  };
+  if (!is_held(wanted)) {
+    // A larger host would move another part, so that part may take nothing that this plan has given out.
+    const int64_t held = first_to_pass(wanted, [&](int64_t count) { return !is_held(count + 1); });
+    return fit_through(with_cut_context(held), Stage::context);
   }
-  const int64_t held = first_to_pass(wanted, [&](int64_t count) {
-    return least_plan(whole.with_moves(count + 1)).whole.planned_bytes > demand.circumstances.budget_bytes;
-  });
-  return fit_as_given(cut.with_moves(std::max(held, first_to_pass(std::ssize(moves), is_possible))));
+  JointPlan joint = fit_as_given(whole.with_moves(wanted));
+  if (!joint.whole.fits) return fit_as_given(with_cut_context(wanted));
+  whole.add_notices(joint);
+  return joint;
 }
 
 }  // namespace

@@ -131,6 +131,14 @@ def test_a_larger_budget_gives_no_less(engine, mixture):
         assert list(figures) == sorted(figures)
 
 
+@pytest.mark.slow
+def test_a_host_that_holds_one_more_part_gives_no_less(engine, mixture):
+    plans = [engine.plan(mixture, *CARD, f"--host-memory={mib}MiB", *INT4, *AUTO) for mib in range(9800, 11_600, 150)]
+    assert len(set(map(moved, plans))) > 2 and capacity(plans[0])[0] < capacity(plans[-1])[0] == 32_768
+    for figures in zip(*([*capacity(plan), plan["server"]["max_connections"]] for plan in plans), strict=True):
+        assert list(figures) == sorted(figures)
+
+
 def test_among_several_models_experts_go_first_and_only_from_those_that_allow_it(engine, mixture, llama, tmp_path):
     models = {
         "dense": {"model": llama, "quantization": "int4", "cpu_offload_gb": "auto"},
