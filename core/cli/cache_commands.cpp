@@ -22,10 +22,13 @@ namespace {
 // Files are downloaded when they are first read, so this reads all that a start does.
 void read_every_file(PlannedModel& model) {
   model.open_checkpoint();
+  if (model.draft) model.draft->open_checkpoint();
+  model.check_draft_tokenizer();
   if (!model.has_tokenizer()) return;
   const text::Tokenizer& tokenizer = model.tokenizer();
   if (!model.spec.gives(OutputKind::text)) return;
-  const ChatFormat format(model.tokenizer_files(), tokenizer, "", model.spec.takes(InputKind::image));
+  const ChatFormat format(model.tokenizer_files(), tokenizer, model.settings.chat_template,
+                          model.spec.takes(InputKind::image));
 }
 
 struct Listed {

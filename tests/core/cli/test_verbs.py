@@ -43,6 +43,17 @@ def test_what_was_pulled_runs_with_nothing_more(engine, request, tmp_path, name)
         assert hub.downloaded() == pulled
 
 
+def test_pull_fetches_a_draft_model(engine, small_text_model, tmp_path):
+    with MockHub(small_text_model) as hub:
+        env = hub.environment(tmp_path)
+        flags = [small_text_model, "--spec-model", hub.name, "--spec-tokens", 2]
+        engine("pull", *flags, env=env)
+        pulled = hub.downloaded()
+        assert "model.safetensors" in pulled and "tokenizer.json" in pulled
+        assert engine("run", *flags, "w1", *GREEDY, env=env).out
+        assert hub.downloaded() == pulled
+
+
 def test_list_tells_sizes_and_what_fits(engine, small_text_model, tmp_path):
     with MockHub(small_text_model) as hub:
         env = hub.environment(tmp_path)
