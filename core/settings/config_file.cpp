@@ -22,11 +22,12 @@ namespace plimsoll {
 namespace {
 
 constexpr std::string_view kModelsKey = "models";
-constexpr std::string_view kNotShown = "(not shown, as the file has an api-key)";
+constexpr std::string_view kNotShown = "(not shown, as the file has a key or a token)";
 
 // In such a file, what cannot be parsed may be the secret.
 bool has_secret(std::string_view text) {
-  return canonical_key_name(lower_case(text)).find("api-key") != std::string::npos;
+  const std::string names = canonical_key_name(lower_case(text));
+  return names.find("api-key") != std::string::npos || names.find("hf-token") != std::string::npos;
 }
 
 // An item of a list in a map. Words are strings.
@@ -210,7 +211,14 @@ class AssignmentCollector final : public YAML::EventHandler {
       expecting_ = Expecting::models;
       return;
     }
-    assignments().push_back({key, {}, place(mark)});
+    // One of vLLM's other names may have given an entry of it already.
+    std::vector<std::string> values;
+    const auto earlier = std::ranges::find(assignments(), key, &Assignment::key);
+    if (earlier != assignments().end() && key->type.is_repeatable()) {
+      values = std::move(earlier->values);
+      assignments().erase(earlier);
+    }
+    assignments().push_back({key, std::move(values), place(mark)});
     expecting_ = Expecting::value;
   }
 

@@ -80,6 +80,24 @@ void add_once(const std::string& line, std::vector<std::string>& lines) {
   if (!line.empty() && lines.size() < kMaxReportedKeys && std::ranges::count(lines, line) == 0) lines.push_back(line);
 }
 
+// For an unknown flag that is more than one word, such as "--port 80" from a container's list of arguments. Its value
+// may be a secret. Returns whether it was one.
+bool take_phrase(const std::string& argument, SplitArguments& split) {
+  const size_t end = argument.find_first_of("=: \t\n");
+  if (end == std::string::npos || argument[end] == '=') return false;
+  const std::string flag = flag_in(argument.substr(0, end));
+  if (kind_of(flag) != FlagKind::unknown || find_vllm_flag(flag)) {
+    add_once(
+        fmt::format("{} has more after it in the same argument; write two arguments, or FLAG=VALUE", excerpt(flag)),
+        split.refusals);
+  } else if (flag.starts_with("--") && flag.find_first_not_of('-') != std::string::npos) {
+    add_once(unknown_flag_message(flag), split.refusals);
+  } else {
+    split.operands.push_back(argument);  // A prompt, such as "- a list" or "-5 times 3".
+  }
+  return true;
+}
+
 // For a flag that is no setting. Returns how many of the arguments after it are its own.
 size_t take_other_flag(const std::string& argument, Arguments rest, SplitArguments& split) {
   const bool has_level = argument.starts_with("-O") && argument.size() == 3;  // As in -O3.
@@ -91,11 +109,14 @@ size_t take_other_flag(const std::string& argument, Arguments rest, SplitArgumen
     // What follows may be a secret that begins with a dash.
     return !is_whole && !rest.empty() && !rest.front().starts_with("--") ? 1 : 0;
   }
-  size_t count = is_whole || known->takes == VllmFlag::Takes::nothing ? 0 : count_values(flag, rest);
+  // A bare --hf-token is whole in vLLM, and a value would not help a flag that is refused.
+  const bool is_bare = known->fate == VllmFlag::Fate::refused && (rest.empty() || !can_be_value(rest.front()));
+  size_t count = is_whole || is_bare || known->takes == VllmFlag::Takes::nothing ? 0 : count_values(flag, rest);
   if (count > 0 && known->takes == VllmFlag::Takes::values) {
     count = std::find_if(rest.begin() + 1, rest.end(), looks_like_flag) - rest.begin();
   }
-  const std::string value = count > 0 ? rest.front() : argument.substr(std::min(argument.size(), flag.size() + 1));
+  std::string value = count > 0 ? rest.front() : argument.substr(std::min(argument.size(), flag.size() + 1));
+  if (flag.find('.') != std::string::npos) value = map_entry(argument.substr(0, flag.size()), value);
   const VllmOutcome outcome = apply_vllm_flag(*known, value, std::string(kFlagSource));
   if (const auto& given = outcome.assignment) add_flag(fmt::format("--{}", given->key->name), given->values[0], split);
   add_once(outcome.notice, split.notices);
@@ -147,7 +168,7 @@ SplitArguments split_arguments(std::span<const std::string> arguments) {
     const FlagKind kind = kind_of(flag);
     const std::string attached = argument.substr(flag.size());  // "=VALUE", or empty.
     if (kind == FlagKind::unknown) {
-      i += take_other_flag(argument, arguments.subspan(i + 1), split);
+      if (!take_phrase(argument, split)) i += take_other_flag(argument, arguments.subspan(i + 1), split);
       continue;
     }
     if (kind == FlagKind::alone) {

@@ -85,7 +85,7 @@ constexpr FlagGroup kNeedless[] = {
      "video-pruning-method= video-pruning-rate="},
     {"Every adapter of lora-modules is planned and loaded as it is.",
      "enable-lora-embedding-modules enable-mixed-moe-lora-format enable-moe-shared-loras fully-sharded-loras "
-     "lora-split-k-reduction= lora-target-modules+ max-expert-lora-rank= max-lora-cls-labels= "
+     "lora-split-k-reduction= max-expert-lora-rank= max-lora-cls-labels= "
      "specialize-active-lora"},
     {"The chat template gives the form of messages, and structured outputs have one back end.",
      "chat-template-content-format= cohere-format= cohere-is-reasoning-model enable-reasoning "
@@ -119,7 +119,7 @@ constexpr FlagGroup kRefused[] = {
     {"Only HTTP is served: use the OpenAI-compatible routes.", "grpc grpc-port="},
     {"To share a GPU between models, list them in a config file with on-demand: true.",
      "checkpoint-prepare-on-startup enable-sleep-mode"},
-    {"No Python runs here: write a plugin (engine help plugins), or remove the flag.",
+    {"No Python runs here: remove the flag. For a new architecture, see engine help plugins.",
      "io-processor-plugin= logits-processors+ model-class-overrides= reasoning-parser-plugin= scheduler-cls= "
      "tool-parser-plugin= tool-server= worker-cls=auto worker-extension-cls="},
     {"Change the model's config.json with hf-overrides instead.",
@@ -147,6 +147,7 @@ constexpr FlagGroup kRefused[] = {
     {"Send text, token ids, images or audio; embeddings and tensors are no inputs here.",
      "enable-mm-embeds enable-prompt-embeds"},
     {"Merge that adapter into the checkpoint first.", "default-mm-loras= enable-tower-connector-lora"},
+    {"An adapter is applied whole: remove the flag, or the other modules from the adapter.", "lora-target-modules+"},
     {"Requests cannot bring a template or processor options: give chat-template or mm-processor-kwargs.",
      "trust-request-chat-template trust-request-mm-kwargs"},
     {"There is no such output here: remove the flag.",

@@ -48,6 +48,18 @@ TEST_F(CommandLine, RunSortsItsOperandsByTheModelsTask) {
   EXPECT_EQ(run_with(Task::transcription, {"a", "--task", "translation"}).task, Task::translation);
   EXPECT_EQ(run_with(Task::score, {"query", notes}).prompt, "query");
   EXPECT_EQ(run_with(Task::generate, {"Is", "3.14", "right?"}).prompt, "Is 3.14 right?");
+  EXPECT_EQ(run_with(Task::generate, {"- Go on: a, b"}).prompt, "- Go on: a, b");
+  EXPECT_EQ(run_with(Task::generate, {"-5 times 3?"}).prompt, "-5 times 3?");
+}
+
+TEST_F(CommandLine, AFlagAndItsValueInOneArgumentAreRefusedUnquoted) {
+  for (const char* argument : {"--api-key hunter2", "--api_key: hunter2", "--hf-token hunter2", "--apikey hunter2"}) {
+    const std::string message = refusal({"serve", "m", argument});
+    EXPECT_TRUE(contains(message, "--api-key") || contains(message, "--hf-token")) << message;
+    EXPECT_FALSE(contains(message, "hunter2")) << message;
+  }
+  EXPECT_TRUE(contains(refusal({"serve", "m", "-tp 2"}), "write two arguments"));
+  EXPECT_TRUE(contains(refusal({"serve", "m", "--hf-token", "--port", "1"}), "Set HF_TOKEN"));
 }
 
 TEST_F(CommandLine, RunNamesItsMistakes) {

@@ -46,7 +46,16 @@ TEST_F(CommandLine, OtherNamesOfSettingsAreHonoured) {
       parse(words_of(R"(serve m -sc {"method":"ngram","num_speculative_tokens":3})")).speculative_config;
   EXPECT_TRUE(contains(whole, "ngram"));
   EXPECT_EQ(parse(words_of("serve m --spec-method ngram --spec-tokens 3")).speculative_config, whole);
+  EXPECT_EQ(parse(words_of("serve m -sc.method=ngram -sc.num_speculative_tokens 3")).speculative_config, whole);
+  EXPECT_EQ(from_yaml("spec-method: ngram\nspeculative-config: {num_speculative_tokens: 3}").speculative_config, whole);
+  EXPECT_EQ(from_yaml("spec-method: ngram\nspeculative-config: '{\"num_speculative_tokens\": 3}'").speculative_config,
+            whole);
   EXPECT_EQ(from_yaml("spec-method: ngram\nspec-tokens: 3").speculative_config, whole);
+}
+
+TEST_F(CommandLine, AFileWithATokenIsNotQuoted) {
+  const std::string message = refusal({"--config", config("model: m\nhf_token: [hf_abc\n")});
+  EXPECT_TRUE(contains(message, "not valid YAML") && !contains(message, "hf_abc")) << message;
 }
 
 }  // namespace
