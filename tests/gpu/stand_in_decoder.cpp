@@ -44,8 +44,9 @@ class GreyPicture final : public image::FrameDecoder {
 };
 
 struct Sounds final : audio::DecoderModule {
-  std::unique_ptr<audio::AudioSource> open(std::unique_ptr<audio::InputBytes> /*bytes*/,
-                                           const audio::Survey& /*survey*/, int sample_rate) const override {
+  std::unique_ptr<audio::AudioSource> open(std::shared_ptr<audio::InputBytes> /*bytes*/,
+                                           const audio::Survey& /*survey*/, int sample_rate,
+                                           const audio::Selection& /*selection*/) const override {
     return std::make_unique<RisingTone>(sample_rate);
   }
 };
