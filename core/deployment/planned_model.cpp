@@ -231,7 +231,8 @@ std::string PlannedModel::open_checkpoint() {
     refuse_unread_tensors(spec, *checkpoint);
   }
   if (has_grown) return fmt::format("the {} of {} is no copy of its embeddings", spec.output_matrix.name, files.name());
-  return are_experts_transposed ? fmt::format("the experts of {} are stored transposed", files.name()) : std::move(draft_cause);
+  return are_experts_transposed ? fmt::format("the experts of {} are stored transposed", files.name())
+                                : std::move(draft_cause);
 }
 
 }  // namespace plimsoll

@@ -38,7 +38,7 @@ class PlannedModel : public DescribedModel {
   const Circumstances& circumstances;
   Plan plan;                               // The whole deployment's, with this model's capacity and ledger.
   std::unique_ptr<Checkpoint> checkpoint;  // From its opening until its last load. Null for random weights.
-  std::unique_ptr<PlannedModel> draft;  // If it has a draft model, whose own plan means nothing.
+  std::unique_ptr<PlannedModel> draft;     // If it has a draft model, whose own plan means nothing.
 
  private:
   void add_draft(const DownloadProgress& progress);

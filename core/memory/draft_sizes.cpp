@@ -44,7 +44,8 @@ void add_draft_raise(const ModelSpec& spec, const Settings& settings, const Circ
                           .is_host_only = range.wanted.scores_prompts});
 }
 
-Capacity draft_capacity(const ModelSpec& spec, const Speculation& speculation, const Capacity& capacity, bool is_on_gpus) {
+Capacity draft_capacity(const ModelSpec& spec, const Speculation& speculation, const Capacity& capacity,
+                        bool is_on_gpus) {
   const ModelSpec& draft = *spec.draft;
   const Quantization quantization = speculation.quantization.value_or(capacity.quantization);
   const int64_t longest = draft.short_context > 0 ? draft.short_context : draft.max_context;
@@ -66,7 +67,8 @@ Capacity draft_capacity(const ModelSpec& spec, const Speculation& speculation, c
 int64_t draft_arena_bytes(const ModelSpec& spec, const Speculation& speculation, const Capacity& capacity,
                           const kernels::Sizing& sizing, bool is_on_gpus) {
   if (spec.draft == nullptr || capacity.draft_tokens == 0) return 0;
-  const DeviceLayout layout = lay_out_device(*spec.draft, draft_capacity(spec, speculation, capacity, is_on_gpus), sizing);
+  const DeviceLayout layout =
+      lay_out_device(*spec.draft, draft_capacity(spec, speculation, capacity, is_on_gpus), sizing);
   return round_up(layout.arena.bytes() + layout.scratch.bytes(), is_on_gpus ? kGpuPageBytes : 1);
 }
 

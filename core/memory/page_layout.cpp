@@ -91,11 +91,13 @@ PageLayout lay_out_page(const ModelSpec& spec, const PageGroups& groups, kernels
     PageLayout::Layer& end = ends[layer.group];
     layer.offset = end.strip == layer.strip ? end.offset : 0;
     end = layer;
-    end.offset += sizing.cache_bytes({.pages = 1, .heads = shape.heads, .head_width = shape.head_width, .format = format});
+    end.offset +=
+        sizing.cache_bytes({.pages = 1, .heads = shape.heads, .head_width = shape.head_width, .format = format});
     PageLayout::Strip& strip = page.strips[layer.strip];
     const KvShape& first = first_shapes[layer.strip];
     strip.bytes = std::max(strip.bytes, end.offset);
-    if (layer.offset > 0 || shape.heads != first.heads || shape.head_width != first.head_width) strip.is_uniform = false;
+    if (layer.offset > 0 || shape.heads != first.heads || shape.head_width != first.head_width)
+      strip.is_uniform = false;
   }
   return page;
 }

@@ -26,7 +26,8 @@ RequestId id_of(const TextRequest& request) { return request.id.value_or(-1); }
 }  // namespace
 
 TextEngine::TextEngine(const ModelSpec& spec, const Capacity& capacity, kernels::Device& device,
-                       const Checkpoint* checkpoint, const ImageTools& image_tools, Sharing sharing, const Drafting& drafting)
+                       const Checkpoint* checkpoint, const ImageTools& image_tools, Sharing sharing,
+                       const Drafting& drafting)
     : vocabulary_(static_cast<int32_t>(spec.vocabulary())),
       loop_(spec, capacity, device, checkpoint, std::move(sharing), *this),
       image_encoder_(spec, capacity, image_tools, loop_),

@@ -37,7 +37,8 @@ class ConfigReader {
   Speculation read() {
     Speculation made{.is_given = true};
     made.model = text("model").value_or("");
-    const std::string method = text("method").value_or(made.model.empty() || is_lookup(made.model) ? "ngram" : "draft_model");
+    const std::string method =
+        text("method").value_or(made.model.empty() || is_lookup(made.model) ? "ngram" : "draft_model");
     check_method(method, made.model);
     check_keys(made);
     if (method != "draft_model") made.model.clear();
@@ -55,10 +56,10 @@ class ConfigReader {
     made.revision = text("revision").value_or("");
     made.max_model_len = count("max_model_len", 1, kMaxCount);
     made.quantization = field("quantization", [](const std::string& value) {
-                          Settings tried;
-                          quantization().store(tried, {&value, 1});
-                          return tried.quantization;
-                        });
+      Settings tried;
+      quantization().store(tried, {&value, 1});
+      return tried.quantization;
+    });
     return made;
   }
 
@@ -109,7 +110,8 @@ class ConfigReader {
   }
 
   std::optional<int32_t> count(std::string_view key, int64_t least, int64_t most) const {
-    return field(key, [=](std::string_view value) { return static_cast<int32_t>(within(parse_count(value), least, most)); });
+    return field(key,
+                 [=](std::string_view value) { return static_cast<int32_t>(within(parse_count(value), least, most)); });
   }
 
   boost::json::object map_;

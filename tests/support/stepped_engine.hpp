@@ -69,7 +69,7 @@ struct SteppedEngine {
       : deployment(std::move(planned)), device(wrap ? wrap(deployment->take_device({})) : deployment->take_device({})) {
     const ImageTools tools{model.images.get(), &cache, model.settings.image_background};
     engine = std::make_unique<TextEngine>(model.spec, model.plan.capacity, *device, nullptr, tools, Sharing(),
- Drafting{speculation_of(model.settings)});
+                                          Drafting{speculation_of(model.settings)});
     device->seal();
   }
 

@@ -63,8 +63,8 @@ class OffloadedOpsTest : public testing::TestWithParam<std::tuple<DataType, int6
   DataType type = std::get<0>(GetParam());
   std::unique_ptr<kernels::Device> gpu = kernels::make_reference_device(true);
   OffloadedOps ops{*gpu, 2};
-  HostRooms rooms{ops.cpus().allocate(kRows * kWidth * 4), ops.cpus().allocate(kRows * kWidth * 8),
-                  ops.cpus().allocate(kRows * kWidth * 4)};
+  HostRooms rooms{ops.cpus().allocate(kRows * kWidth * 4), ops.cpus().allocate(kRows* kWidth * 8),
+                  ops.cpus().allocate(kRows* kWidth * 4)};
 };
 
 TEST_P(OffloadedOpsTest, EveryElementCrossesBothWays) {
@@ -86,7 +86,8 @@ TEST_P(OffloadedOpsTest, AGatedProductStaysOnTheHostForTheMatmulThatAddsItToTheR
        .has_host_input = true});
   expect(product, made_up);
   expect(residual, [](int64_t row, int64_t column) {
-    return made_up(row, column) + std::fmax(made_up(row, (column + 1) % kWidth), 0.0F) * made_up(row, (column + 2) % kWidth);
+    return made_up(row, column) +
+           std::fmax(made_up(row, (column + 1) % kWidth), 0.0F) * made_up(row, (column + 2) % kWidth);
   });
 }
 
