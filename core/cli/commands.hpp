@@ -32,7 +32,7 @@ ExitCode run_batch(const Settings& settings, Console& console);
 void check_media_folder(const Settings& settings);
 
 // `engine --task transcription` and `--task translation`.
-ExitCode transcribe(const Settings& settings, Console& console);
+ExitCode transcribe(const Settings& given, Console& console);
 
 // `engine --task embed` and `--task score`: a line of JSON for each line of text.
 ExitCode embed(const Settings& settings, Console& console);

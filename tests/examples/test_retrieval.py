@@ -36,7 +36,7 @@ def test_it_embeds_reranks_and_answers_inside_its_budget(build, tmp_path, unsani
     with Server(build, "--config", CONFIG) as server:
         env = os.environ | {"OPENAI_BASE_URL": f"{server.url}/v1", "OPENAI_API_KEY": "none", "no_proxy": "127.0.0.1"}
         for question, fact, file in [
-            ("When does the boat to Skarra go?", "7:40", "harbour.txt"),
+            ("When does the ferry to Skarra go?", "7:40", "harbour.txt"),
             ("Who runs the bakery?", "Ingrid", "village.txt"),
         ]:
             command = [sys.executable, ROOT / "examples" / "clients" / "retrieve.py", question, *NOTES]

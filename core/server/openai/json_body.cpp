@@ -70,10 +70,12 @@ class ValueBuilder : public JsonValueBuilder {
  public:
   ValueBuilder(BodyMemory* memory, char* text) : JsonValueBuilder(memory), text_(text) {}
 
+  // NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): the parser calls them on this type.
   bool on_key_part(Text part, size_t /*bytes*/, Fault& /*fault*/) { return gather(part); }
   bool on_string_part(Text part, size_t /*bytes*/, Fault& /*fault*/) { return gather(part); }
   bool on_key(Text end, size_t bytes, Fault& fault) { return JsonValueBuilder::on_key(whole(end), bytes, fault); }
   bool on_string(Text end, size_t bytes, Fault& fault) { return JsonValueBuilder::on_string(whole(end), bytes, fault); }
+  // NOLINTEND(bugprone-derived-method-shadowing-base-method)
 
  private:
   // What an escape stands for is never longer than the escape, so this stays behind the parser.

@@ -115,8 +115,8 @@ TEST(Library, AFinishedStreamLeavesTheQueue) {
   while (kept.size() < 15) EXPECT_EQ(read_all(kept.emplace_back(rig.submit(many))).size(), 100);
 }
 
-TEST(Library, ALoneReaderGetsATokenAtATime) {
-  const Rig rig;
+TEST(Library, ALoneReaderGetsAStepAtATime) {
+  const Rig rig(Options{{"speculative-config", "method=none"}});
   Stream stream = rig.submit(request_of(1, 10, 200));
   for (int64_t read = 1; const std::optional<Update> update = stream.next(); ++read) {
     ASSERT_EQ(update->tokens.size(), 1);
